@@ -248,6 +248,14 @@ def test_optimizations_do_not_copy_weights_that_signatures_share():
     assert "mul" in get_op_names(translate_in_bundle(shared)[0])
 
 
+def test_legalization_may_create_weights_although_signatures_share_the_original():
+    def build(g, x):
+        return g.linear(x, g.unary("tanh", g.weights(f32(256, 256))), g.none())
+
+    model = create_language_model(build, (1, 4, 256), other_keys=["prefill"])
+    assert "tanh" not in get_op_names(translate_in_bundle(model, size_budget=1 << 20)[0])
+
+
 def test_new_tensors_get_no_name_that_selects_special_storage(tmp_path):
     original = read_records(build_case(build_legalizable_graph).model)
     (subgraph,) = original["subgraphs"]

@@ -8,6 +8,8 @@ from helpers import build_case, f32
 from tac.ir.diagnostics import handle_diagnostics
 from tac.ir.ops import work_ops
 from tac.ir.types import TensorType
+from tac.passes import FitOpVersions
+from tac.rewriter.budget import SizeBudget, use_size_budget
 from tac.rewrites.convolution import UNIT_CONVOLUTION
 from tac.tflite.releases import parse_release
 from tac.tflite.versions import VERSION_ATTRIBUTE, get_op_version
@@ -128,20 +130,33 @@ def test_no_rule_exceeds_the_release(isolated_registry):
     assert get_versions(translate(model, "2.1.5", device_specs="NPU,CPU")[0].model) == {("tanh", 1)}
 
 
+def test_rewrites_for_a_release_are_charged_to_the_size_budget():
+    def build_graph(g):
+        folded = g.binary("squared_difference", g.weights(f32(64, 1, 1, 1, 1)), g.weights(f32(64)))
+        return g.binary("add", folded, g.input(f32(64)))
+
+    module = read_model_bytes(build_case(build_graph).model).module
+    budget = SizeBudget(module.operation)
+    with use_size_budget(budget):
+        FitOpVersions("2.1.5").run(module.operation)
+    assert budget.reserved_bytes >= (64 * 64 - 2 * 64) * 4
+
+
 def test_a_broadcast_above_rank_4_is_rewritten_for_older_kernels():
     model = build_case(lambda g: g.binary("less", g.input(f32(2, 1, 2, 3, 4)), g.input(f32(4)))).model
     assert translate(model, "2.1.6", device_specs="CPU")[0].report.rewrites == {}
     assert "elementwise_at_rank_4" in translate(model, "2.1.5", device_specs="CPU")[0].report.rewrites
 
 
+@pytest.mark.parametrize("also_legalizes", [False, True])
 @pytest.mark.parametrize(("version", "is_applied"), [(2, True), (3, False)])
-def test_by_default_no_optimization_needs_more_than_tflite_2_14(version, is_applied, isolated_registry):
+def test_by_default_no_optimization_needs_more_than_tflite_2_14(version, is_applied, also_legalizes, isolated_registry):
     @tac.rule("tanh", operand_producers={0: ["tanh"]})
     def fuse_pair(op, build):
         return build.unary("rsqrt", op.operands[0].owner.operands[0], **{VERSION_ATTRIBUTE: version})
 
     class Npu(tac.SimpleHardware):
-        name, optimizations = "NPU", ((fuse_pair,),)
+        name, optimizations, cures = "NPU", ((fuse_pair,),), (fuse_pair,) * also_legalizes
 
     tac.register_hardware(Npu)
     model = build_case(lambda g: g.unary("tanh", g.unary("tanh", g.input(f32(1, 4096))))).model

@@ -8,6 +8,7 @@ from tac.bindings import ir
 from tac.ir.functions import get_defined_functions
 from tac.ir.ops import get_producer, work_ops
 from tac.ir.types import type_of
+from tac.rewriter.constraints import Phase, use_rewrite_constraints
 from tac.rewriter.driver import RuleSet, apply_rules
 from tac.rewriter.rule import PdlRule
 
@@ -73,6 +74,20 @@ def test_the_first_matching_rule_applies(parse_chain, rules, expected):
     function = parse_chain("abs", "neg", "neg")
     apply_rules(function, RuleSet(patterns=rules))
     assert get_op_names(function) == ["abs", expected, expected]
+
+
+@pytest.mark.parametrize(("phase", "expected"), [(Phase.LEGALIZATION, "cos"), (Phase.OPTIMIZATION, "sin")])
+def test_a_constraint_can_reject_pdl_text_at_one_op_in_one_phase(parse_chain, phase, expected):
+    function = parse_chain("neg", "neg", "neg")
+    location = work_ops(function)[1].location
+
+    def check_rewrite(rewrite):
+        is_excluded = rewrite.rule.name == "neg_to_cos" and rewrite.root.location == location
+        tac.require(not is_excluded or rewrite.phase is Phase.LEGALIZATION, "the rule is excluded")
+
+    with use_rewrite_constraints([check_rewrite]):
+        apply_rules(function, RuleSet(patterns=[neg_to_cos, neg_to_sin], phase=phase))
+    assert get_op_names(function) == ["cos", expected, "cos"]
 
 
 def test_rules_for_absent_ops_change_nothing(parse_chain):

@@ -21,7 +21,7 @@ from tac.ir.types import operand_types, result_types
 from tac.passes import Pass
 from tac.report.document import Report
 from tac.rewriter.budget import count_stored_bytes
-from tac.rewriter.constraints import ProposedRewrite, use_rewrite_constraints
+from tac.rewriter.constraints import Phase, ProposedRewrite, use_rewrite_constraints
 from tac.rewriter.rule import ReportedMatchFailure, require
 from tac.rewrites import control_flow, masks
 from tac.support.files import InputFile
@@ -106,12 +106,12 @@ class LiteRtLmModule(TacModule):
         roots = list(OpSet((rewrite.root, *(value.owner.operation for value in rewrite.other_replacements))))
         if any(map(_is_cache_composite, roots)):
             raise ReportedMatchFailure("LiteRT-LM manages its cache through this composite")
-        if self._importer.signature_count > 1 and rewrite.rule in self._optimizations:
+        if self._importer.signature_count > 1 and rewrite.phase is Phase.OPTIMIZATION:
             # Each signature is optimized on its own, so the others could keep the original weights.
             size_bytes = sum(map(count_stored_bytes, filter(is_constant, rewrite.created)))
             require(size_bytes <= _MAX_UNSHARED_BYTES, f"{size_bytes} bytes of new weights would not be shared")
         # Magic numbers are replaced in a decomposition as they are in its caller.
-        if not self._magic_dimensions.numbers or rewrite.rule is control_flow.inline_composite:
+        if not self._magic_dimensions.numbers or not rewrite.values or rewrite.rule is control_flow.inline_composite:
             return
         values = [*rewrite.values, *rewrite.other_replacements.values()]
         if defect := self._magic_dimensions.find_rewrite_defect(roots, rewrite.created, values):

@@ -13,7 +13,7 @@ from tac.ir.functions import clone_as_candidate, commit_candidate
 from tac.ir.identity import OpSet
 from tac.ir.ops import is_adapter_op, is_compute_op, work_ops
 from tac.legalization.log import CompilationLog
-from tac.rewriter.budget import SizeBudget
+from tac.rewriter.budget import SizeBudget, get_size_budget
 from tac.rewriter.driver import RuleSet, apply_rules
 from tac.rewriter.rule import Rule
 from tac.rewriter.trace import RewriteTrace, RuleApplication
@@ -49,6 +49,19 @@ class Candidate:
 def erase_function(function: ir.Operation) -> None:
     get_analysis_manager().invalidate(function)
     function.erase()
+
+
+def apply_and_commit_rules(function: ir.Operation, rules: RuleSet, log: CompilationLog | None) -> RewriteTrace:
+    """Rewrite `function` in place, charge the size budget of `rules` or the compilation's, and record the rewrites."""
+    trace = apply_rules(function, rules)
+    _commit_trace(trace, rules.budget or get_size_budget(function), log)
+    return trace
+
+
+def _commit_trace(trace: RewriteTrace, budget: SizeBudget, log: CompilationLog | None) -> None:
+    budget.reserved_bytes += trace.reserved_bytes
+    if log:
+        log.record(trace)
 
 
 class Legalizer:
@@ -133,6 +146,4 @@ class Legalizer:
         if replaced is not None:
             get_analysis_manager().invalidate(replaced)
             commit_candidate(candidate.function, replaced)
-        self.budget.reserved_bytes += candidate.trace.reserved_bytes
-        if self._log:
-            self._log.record(candidate.trace)
+        _commit_trace(candidate.trace, self.budget, self._log)

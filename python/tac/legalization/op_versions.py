@@ -8,7 +8,7 @@ from tac.bindings import ir
 from tac.ir.builder import COMPARISONS
 from tac.ir.ops import get_op_name, work_ops
 from tac.ir.types import operand_types
-from tac.rewriter.constraints import ProposedRewrite, RewriteConstraint
+from tac.rewriter.constraints import Phase, ProposedRewrite, RewriteConstraint
 from tac.rewriter.rule import ReportedMatchFailure
 from tac.support.errors import TacError
 from tac.target.interface import TargetHardware
@@ -51,17 +51,12 @@ def create_version_constraint(release: RuntimeRelease) -> RewriteConstraint:
 
 def create_optimization_constraint(model: Model, devices: Iterable[TargetHardware]) -> RewriteConstraint:
     """A constraint that limits optimizations to the release that the source file needs, or to TFLite 2.14."""
-    required = compute_required_runtime_version(model.source.container.root) if model.source else ""
+    if not model.source or not any(device.optimizations or device.portability_rules for device in devices):
+        return lambda _: None
+    required = compute_required_runtime_version(model.source.container.root)
     release = RuntimeRelease(max(parse_runtime_version(required), _DEFAULT_TFLITE_RELEASE), is_tflite=True)
     check_versions = create_version_constraint(release)
-    rules = {
-        rule
-        for device in devices
-        for stage in device.optimizations
-        for rule in stage
-        if model.source and rule not in device.cures
-    }
-    return lambda rewrite: check_versions(rewrite) if rewrite.rule in rules else None
+    return lambda rewrite: check_versions(rewrite) if rewrite.phase is Phase.OPTIMIZATION else None
 
 
 def check_op_versions(release: RuntimeRelease, module: ir.Operation) -> None:

@@ -25,6 +25,7 @@ from tac.legalization.delegation import Delegation
 from tac.legalization.latency import predict_latency
 from tac.legalization.legalizer import Candidate, Legalizer
 from tac.legalization.window_cost import MICROSECONDS_PER_OP, MIN_GAIN_MICROSECONDS, WindowCostModel
+from tac.rewriter.constraints import Phase
 from tac.rewriter.driver import RuleSet, apply_rules
 from tac.rewriter.rule import Rule
 from tac.rewriter.trace import RewriteTrace, RuleApplication
@@ -84,6 +85,7 @@ class _Optimizer:
         self._frozen = {origin for origin, op in enumerate(original_ops) if op not in delegated and not is_constant(op)}
         self._rules = RuleSet(
             is_illegal=self._hardware.find_portability_issue,
+            phase=Phase.OPTIMIZATION,
             budget=legalizer.budget,
             limits=self._hardware.limits,
             cost_model=WindowCostModel(self._hardware),

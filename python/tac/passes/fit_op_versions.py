@@ -7,11 +7,13 @@ from functools import partial
 
 from tac.bindings import ir
 from tac.ir.cleanup import get_live_functions, remove_dead_functions
+from tac.legalization.legalizer import apply_and_commit_rules
 from tac.legalization.log import CompilationLog
 from tac.legalization.op_versions import check_op_versions, create_version_constraint, lacks_kernel
 from tac.passes.base import Pass, pass_option
+from tac.rewriter.budget import get_size_budget
 from tac.rewriter.constraints import use_rewrite_constraints
-from tac.rewriter.driver import RuleSet, apply_rules
+from tac.rewriter.driver import RuleSet
 from tac.rewrites.library import CANONICALIZING, GENERAL_CURES
 from tac.tflite.releases import parse_release
 
@@ -29,13 +31,13 @@ class FitOpVersions(Pass):
     def run(self, root: ir.Operation) -> None:
         release = parse_release(self.runtime_version)
         rules = RuleSet(
-            legalizations=GENERAL_CURES, canonicalizations=CANONICALIZING, is_illegal=partial(lacks_kernel, release)
+            legalizations=GENERAL_CURES,
+            canonicalizations=CANONICALIZING,
+            is_illegal=partial(lacks_kernel, release),
+            budget=get_size_budget(root),
         )
         with use_rewrite_constraints([create_version_constraint(release)]):
-            traces = [apply_rules(function, rules) for function in get_live_functions(root)]
-        for trace in traces:
-            if self.log:
-                self.log.record(trace)
+            traces = [apply_and_commit_rules(function, rules, self.log) for function in get_live_functions(root)]
         if any(trace.applied for trace in traces):
             remove_dead_functions(root)
         check_op_versions(release, root)

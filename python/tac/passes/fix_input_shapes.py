@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from tac.bindings import ir
 from tac.ir.functions import get_public_functions, get_symbol_name, update_function_type
 from tac.ir.types import DYNAMIC, result_types, to_mlir, type_of
+from tac.legalization.legalizer import apply_and_commit_rules
 from tac.passes.base import Pass, pass_option
-from tac.rewriter.driver import RuleSet, apply_rules
+from tac.rewriter.driver import RuleSet
 from tac.rewrites import folding
 from tac.support.errors import TacError
 from tac.tflite.interface_names import get_named_values
@@ -71,6 +72,6 @@ class FixInputShapes(Pass):
         for function in get_public_functions(root):
             if get_symbol_name(function) in changed:
                 folding.refine_shapes(function)
-                apply_rules(function, _SHAPE_ARITHMETIC)
+                apply_and_commit_rules(function, _SHAPE_ARITHMETIC, log=None)
                 folding.refine_shapes(function, with_outputs=True)
                 update_function_type(function)

@@ -14,10 +14,11 @@ from tac.ir.functions import clone_as_candidate, commit_candidate, get_defined_f
 from tac.ir.ops import get_nested_ops, get_op_name, get_users, is_variable, lookup_function
 from tac.ir.variables import HANDLE
 from tac.legalization.devices import APPROXIMATE_HELP, DEVICE_SPECS_HELP, get_accelerators, get_function_devices
+from tac.legalization.legalizer import apply_and_commit_rules
 from tac.legalization.log import CompilationLog
 from tac.passes.base import Pass, pass_option
 from tac.rewriter.budget import get_size_budget
-from tac.rewriter.driver import RuleSet, apply_rules
+from tac.rewriter.driver import RuleSet
 from tac.rewrites import control_flow, recurrent
 from tac.rewrites.variable_accesses import (
     has_interleaved_accesses,
@@ -94,8 +95,7 @@ class LowerState(Pass):
         candidates, traces = [clone_as_candidate(function) for function in functions], []
         rules = RuleSet(patterns=_DECOMPOSITIONS, allow_approximate=self.allow_approximate, budget=budget)
         for candidate in candidates:
-            traces.append(apply_rules(candidate, rules))
-            budget.reserved_bytes += traces[-1].reserved_bytes
+            traces.append(apply_and_commit_rules(candidate, rules, log=None))
             log.reported_failures |= traces[-1].reported_failures
             for tensor in find_variable_tensors(candidate):
                 replace_plain_reads(tensor)
@@ -128,7 +128,4 @@ class LowerState(Pass):
         rules = [
             rule for rule in control_flow.INLINING if self.required or any(rule in device.cures for device in devices)
         ]
-        budget = get_size_budget(function)
-        trace = apply_rules(function, RuleSet(legalizations=rules, is_illegal=may_access_resources, budget=budget))
-        budget.reserved_bytes += trace.reserved_bytes
-        log.record(trace)
+        apply_and_commit_rules(function, RuleSet(legalizations=rules, is_illegal=may_access_resources), log)

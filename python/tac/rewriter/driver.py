@@ -28,11 +28,11 @@ from tac.ir.ops import (
 from tac.ir.scheduling import reorder_block
 from tac.ir.types import TensorType, from_mlir
 from tac.rewriter.budget import SizeBudget, get_size_budget
-from tac.rewriter.constraints import check_rewrite_constraints
+from tac.rewriter.constraints import Phase, ProposedRewrite, check_rewrite_constraints
 from tac.rewriter.limits import TargetLimits
 from tac.rewriter.pdl import PatternSet, matches_root
 from tac.rewriter.postconditions import adapt_to_results, find_buffer_overflow, inherit_op_versions
-from tac.rewriter.rule import MatchFailure, PythonRule, ReportedMatchFailure, Rewriter, Rule, require
+from tac.rewriter.rule import MatchFailure, PdlRule, PythonRule, ReportedMatchFailure, Rewriter, Rule, require
 from tac.rewriter.trace import RewriteTrace, RuleApplication
 from tac.rewriter.trial import CostModel, Trial, get_replaceable_uses
 from tac.support.errors import TacError
@@ -57,12 +57,13 @@ class RuleSet:
     canonicalizations: Sequence[Rule] = ()
     """Applied to the ops that other rules created, and to their users."""
     is_illegal: Callable[[ir.Operation], object] = bool
+    phase: Phase = Phase.LEGALIZATION
     allow_approximate: bool = False
     budget: SizeBudget | None = None
     """By default the compilation's, or else one for the function alone."""
     limits: TargetLimits = field(default_factory=TargetLimits)
     on_match_failure: Callable[[ir.Operation, Rule, str], None] | None = None
-    """Called with the op, the rule and the reason, whenever a Python rule fails."""
+    """Called with the op, the rule and the reason, whenever a Python rule fails or a constraint rejects a rule."""
     cost_model: CostModel | None = None
     """If set, it must approve each replacement that a Python rule builds."""
     estimate_cost: Callable[[Sequence[ir.Operation]], float] | None = None
@@ -220,13 +221,19 @@ class _WorklistDriver:
     def is_group_enabled(self, group: int) -> bool:
         return bool(self._enabled_groups[group])
 
-    def record_match(self, rule_index: int) -> bool:
+    def record_match(self, rule_index: int, text_rule: PdlRule | None = None) -> bool:
         group, rule = self._rules.grouped_rules[rule_index]
         if not self._enabled_groups[group] or rule_index < self._first_rule_index:
             return False
         # A legalization that has led back to an op of the signature that it started from would never finish.
         path = self._legalization_paths.get(self._address) if group == _LEGALIZATION else None
         if path and self._get_legalization_step(rule) in path:
+            return False
+        try:
+            if text_rule:
+                check_rewrite_constraints(ProposedRewrite(text_rule, self._rules.phase, self._op))
+        except MatchFailure as failure:
+            self._record_failure(rule, failure)
             return False
         self._matches.add(rule_index)
         return True
@@ -365,7 +372,9 @@ class _WorklistDriver:
             if overflow := find_buffer_overflow(op, build, build.limits):
                 raise ReportedMatchFailure(overflow)
             inherit_op_versions(build)
-            check_rewrite_constraints(rule, op, build.created, values, build.replacements)
+            check_rewrite_constraints(
+                ProposedRewrite(rule, self._rules.phase, op, build.created, values, build.replacements)
+            )
             self._adapt_replacements(values, build)
             for created in build.created:
                 created.verify()
@@ -373,11 +382,7 @@ class _WorklistDriver:
                 self._require_improvement(self._rules.cost_model, values, build)
             return values
         except (MatchFailure, QuantizedAxisError) as failure:
-            reason = self._trace.last_reasons[rule.name] = str(failure)
-            if isinstance(failure, ReportedMatchFailure):
-                self._trace.reported_failures[op.location.attr] = rule.name, reason
-            if self._rules.on_match_failure:
-                self._rules.on_match_failure(op, rule, reason)
+            self._record_failure(rule, failure)
         except ir.MLIRError as error:
             cause = error.error_diagnostics[0].message if error.error_diagnostics else error.message
             emit_diagnostic(op.location, "warning", f"the rule '{rule.name}' was not applied: {cause}")
@@ -387,6 +392,13 @@ class _WorklistDriver:
             ) from error
         self._discard_replacement(build)
         return None
+
+    def _record_failure(self, rule: Rule, failure: Exception) -> None:
+        reason = self._trace.last_reasons[rule.name] = str(failure)
+        if isinstance(failure, ReportedMatchFailure):
+            self._trace.reported_failures[self._op.location.attr] = rule.name, reason
+        if self._rules.on_match_failure:
+            self._rules.on_match_failure(self._op, rule, reason)
 
     def _discard_replacement(self, build: Rewriter) -> None:
         build.reset()

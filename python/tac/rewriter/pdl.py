@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import wraps
 from itertools import count, dropwhile, product
 from typing import Any, Protocol, TypeVar, cast
@@ -49,8 +50,11 @@ class PatternListener(Protocol):
     def is_group_enabled(self, group: int) -> bool:
         """For the current op. A group's patterns share this constraint, which spares a callback for each of them."""
 
-    def record_match(self, rule_index: int) -> bool:
-        """Record that the rule's pattern matches the current op. False if the rule is not enabled for that op."""
+    def record_match(self, rule_index: int, text_rule: PdlRule | None = None) -> bool:
+        """Record that the rule's pattern matches the current op. False if the rule is not enabled for that op.
+
+        `text_rule` is given if PDL itself runs the rewrite, which the rewrite constraints must then allow in advance.
+        """
 
     def apply_python_rules(self, rule_index: int) -> None:
         """Try the recorded matches in order, starting at `rule_index`."""
@@ -116,10 +120,10 @@ def _compile_patterns(
 
     pattern_numbers, benefit = count(), _MAX_BENEFIT
 
-    def register_match(rule_index: int) -> str:
+    def register_match(rule_index: int, text_rule: PdlRule | None = None) -> str:
         """PDL evaluates the most widely shared predicates first, so a constraint with a unique name comes last."""
         name = f"tac.record_match_{next(pattern_numbers)}"
-        constraints[name] = lambda *_: not listeners[-1].record_match(rule_index)
+        constraints[name] = lambda *_: not listeners[-1].record_match(rule_index, text_rule)
         return name
 
     texts, text_patterns = [], []
@@ -150,7 +154,9 @@ def _compile_patterns(
             unique_name = f"tac.call_{next(pattern_numbers)}"
             functions[unique_name] = _bind_call(index, rule, name, call, listeners)
             call.attributes["name"] = to_attribute(unique_name, context)
-        _instrument_pattern(copy, benefit, register_match(index), rewrite_name)
+        is_external = get_callee_name(get_block_ops(get_entry_block(copy))[-1]) is not None
+        text_rule = None if is_external else rule if name == rule.name else replace(rule, name=name)
+        _instrument_pattern(copy, benefit, register_match(index, text_rule), rewrite_name)
     with context:
         module = rewrite.PDLModule(source)
     for name, constraint in constraints.items():
