@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import zipfile
+import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
@@ -30,8 +30,9 @@ def load_samples(samples: SampleInputs) -> dict[str, Array]:
     try:
         with np.lib.npyio.NpzFile(file.stream) as archive:
             return {name: np.asarray(archive[name]) for name in archive.files}
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError) as error:
-        raise TacError(f"{file.name}: not an .npz file of plain arrays, or a malformed one: {error}") from None
+    except Exception as error:  # zipfile, its codecs, NumPy's header parser and the allocator share no exception class.
+        cause = re.sub(r"<ZipInfo filename=('.*?').*>", r"\1", str(error).partition("\n")[0])[:200]
+        raise TacError(f"{file.name}: not an .npz file of plain arrays, or a malformed one: {cause}") from None
 
 
 def generate_calls(
