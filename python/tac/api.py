@@ -118,7 +118,9 @@ def run_checked_translation(
             raise TacError("only the translation of a .tflite file can be verified")
         if exporter.destination is not Destination.RUNTIME:
             raise TacError("only a translation to a single .tflite file can be verified")
-        verdict = _verify_output(file, lambda path, out: export_model(model, path).write(out), options, report.devices)
+        verdict = _verify_output(
+            file, lambda path, out: export_model(model, path).write(out), options, report.devices, require_full
+        )
     job.export(model, report)
     return report, verdict
 
@@ -137,7 +139,9 @@ def _translate_bundle(
     if require_full and (names := [name for name, report in reports.items() if not report.translated.is_whole]):
         raise TacError(f"the translated model '{names[0]}' {_NOT_DELEGATED}", details=[result.report.summary()])
     devices = list(dict.fromkeys(device for report in reports.values() for device in get_accelerators(report.devices)))
-    verdict = _verify_output(bundle.file, lambda _, out: result.write(out), options, devices) if verify else None
+    verdict = None
+    if verify:
+        verdict = _verify_output(bundle.file, lambda _, out: result.write(out), options, devices, require_full)
     if isinstance(exporter, FileExporter):
         with open_atomic_output(exporter.path) as out:
             result.write(out)
@@ -166,7 +170,11 @@ def _protect_inputs(
 
 
 def _verify_output(
-    original: InputFile, write: Callable[[Path, IO[bytes]], None], options: Options, devices: Sequence[str]
+    original: InputFile,
+    write: Callable[[Path, IO[bytes]], None],
+    options: Options,
+    devices: Sequence[str],
+    require_full: bool,
 ) -> Verdict:
     """`write` writes the translation to a stream, which is open on the given path."""
     from tac.verification.verifier import get_backend, verify  # Most translations are not verified.
@@ -187,6 +195,8 @@ def _verify_output(
     verdict.notes.extend(f"{device}: not checked, because LiteRT cannot run it here" for device in unavailable)
     if any(check.problem and not check.is_inherited for check in verdict.checks):
         raise TacError("the translated model gives other results, so nothing was written", details=[str(verdict)])
+    if require_full and not unavailable and verdict.has_cpu_fallback:
+        raise TacError(f"the translated model {_NOT_DELEGATED}", details=[str(verdict)])
     return verdict
 
 

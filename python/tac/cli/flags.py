@@ -33,6 +33,8 @@ def add_translation_flags(parser: Parser) -> None:
     parser.add_switch("--optimize", "lower the predicted latency; =false keeps to legality and correctness", True)
     parser.add_switch("--narrow-io", "turn int64 inputs and outputs into int32")
     parser.add_switch("--explicit-state", "turn the state that carries over between calls into inputs and outputs")
+    parser.add_switch("--resource-state", "decompose fused recurrent ops; reset_all_variables() then has no effect")
+    parser.add_switch("--guard-shapes", "make a changed model fail if a static input dimension is resized", True)
     parser.add_switch("--allow-approximate", "allow rewrites that change results by more than rounding")
     parser.add_argument(
         "--size-budget", type=parse_byte_count, metavar="BYTES", help="how much rewrites may grow the model, as in 8M"
@@ -74,6 +76,8 @@ def get_translation_options(parser: Parser, arguments: argparse.Namespace) -> di
         "runtime_version": arguments.runtime_version,
         "optimize": arguments.optimize,
         "explicit_state": arguments.explicit_state,
+        "resource_state": arguments.resource_state,
+        "guard_shapes": arguments.guard_shapes,
         "size_budget": arguments.size_budget,
         "narrow_io": arguments.narrow_io,
         "cost_profiles": arguments.cost_profile,

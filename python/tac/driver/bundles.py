@@ -69,7 +69,8 @@ def translate_bundle(
         exporter, notes = _MemberExporter(member, result.replacements), list[str]()
         job: TacModule
         if member.is_for_litert_lm:
-            member_options, notes = _apply_section_items(member, member_options)
+            # LiteRT-LM never resizes an input, and would not replace the magic numbers in a shape guard's bounds.
+            member_options, notes = _apply_section_items(member, replace(member_options, guard_shapes=False))
             job = LiteRtLmModule(member.file, exporter, member_options, magic_numbers, in_detail=in_detail)
             if magic_numbers and member.is_language_model:
                 numbers = ", ".join(map(str, magic_numbers))

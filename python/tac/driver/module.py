@@ -103,6 +103,7 @@ class TacModule:
 
     def _compile(self, model: Model, devices: list[str]) -> Report:
         log, destination = self.log, self.exporter.destination
+        log.source = model.source
         before = LayoutBuilder(model, devices, destination, log, self._in_detail).record_placement()
         release = self.hardware.release
         release_warnings = [warning for device in devices if (warning := self.hardware[device].release_warning)]
@@ -131,6 +132,8 @@ class TacModule:
             upgrade,
             "; ".join(release_warnings) or str(release) if release else None,
             assumptions=log.assumptions,
+            guarded_inputs=log.guarded_inputs,
+            unguarded_inputs=log.unguarded_inputs,
         )
 
 

@@ -42,6 +42,10 @@ class Options:
     """The bytes by which rewrites may grow the model. By default, the size of its constants plus an allowance."""
     default_trip_count: int = DEFAULT_TRIP_COUNT
     """What cost-based placement assumes for a loop whose trip count is unknown."""
+    resource_state: bool = False
+    """Decompose fused recurrent ops. `Interpreter.reset_all_variables()` does not reset their resource variables."""
+    guard_shapes: bool = True
+    """Make a changed model fail at an input shape that it does not declare, since rewrites assume those shapes."""
 
 
 def build_pipeline(options: Options, destination: Destination, log: CompilationLog | None = None) -> list[Pass]:
@@ -55,7 +59,7 @@ def build_pipeline(options: Options, destination: Destination, log: CompilationL
     if options.runtime_version is not None:
         steps.append(passes.FitOpVersions(options.runtime_version, log))
     if options.explicit_state or destination is Destination.RUNTIME:
-        steps.append(passes.LowerState(devices, approximate, options.explicit_state, log))
+        steps.append(passes.LowerState(devices, approximate, options.explicit_state, log, options.resource_state))
     if options.explicit_state:
         steps.append(passes.MakeStateExplicit())
     if options.precision != Precision.F32:
@@ -63,7 +67,8 @@ def build_pipeline(options: Options, destination: Destination, log: CompilationL
             passes.EnsurePrecision(devices, options.inputs, destination is Destination.RUNTIME, log, approximate)
         )
     if destination is Destination.RUNTIME:
-        return [*steps, passes.FitToRuntime(devices, approximate, log, options.optimize)]
+        steps.append(passes.FitToRuntime(devices, approximate, log, options.optimize))
+        return [*steps, passes.GuardInputShapes(devices, log)] if options.guard_shapes else steps
     steps.append(passes.Simplify(devices, log))
     if destination is Destination.STAGES:
         steps.append(passes.PrepareStages())

@@ -8,6 +8,7 @@ from tac.analysis.range_findings import RangeSummary
 from tac.bindings import ir
 from tac.rewriter.trace import RewriteTrace
 from tac.target.interface import TargetHardware
+from tac.tflite.model import Source
 
 
 @dataclass
@@ -31,6 +32,16 @@ class CompilationLog:
     """By location, why range analysis pinned an op to the CPU."""
     compatible_devices: dict[tuple[str, str], TargetHardware | None] = field(default_factory=dict)
     """By function symbol and device name, the related device that runs the original without a known defect."""
+    suggestions: dict[ir.Attribute, str] = field(default_factory=dict)
+    """By the location of an op or a function, a pass's suggestion, which replaces the report's own."""
+    source: Source | None = None
+    """The .tflite file that the module was read from."""
+    guarded_inputs: list[str] = field(default_factory=list)
+    """The inputs that have a shape guard."""
+    guard_locations: set[ir.Attribute] = field(default_factory=set)
+    """The locations of the ops of those guards."""
+    unguarded_inputs: list[str] = field(default_factory=list)
+    """The inputs of changed functions for which no shape guard can be delegated."""
 
     def record(self, trace: RewriteTrace) -> None:
         for applied in trace.applied:

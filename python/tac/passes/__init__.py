@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from tac.passes.fold_constants_to_subgraph import FoldConstantsToSubgraph
     from tac.passes.get_alternative_subgraph import GetAlternativeSubgraph
     from tac.passes.get_op_cost import GetOpCost
+    from tac.passes.guard_input_shapes import GuardInputShapes
     from tac.passes.lower_state import LowerState
     from tac.passes.lower_subgraphs import LowerSubgraphs
     from tac.passes.narrow_io import NarrowInterface
@@ -65,6 +66,7 @@ _MODULES = {
     "OutlinePartitions": "outline_partitions",
     "ExportIreeAffinity": "export_iree_affinity",
     "FitToRuntime": "fit_to_runtime",
+    "GuardInputShapes": "guard_input_shapes",
     "VerifyAttributes": "verify",
 }
 """In the order in which they usually run."""
@@ -84,6 +86,7 @@ __all__ = [
     "FoldConstantsToSubgraph",
     "GetAlternativeSubgraph",
     "GetOpCost",
+    "GuardInputShapes",
     "LowerState",
     "LowerSubgraphs",
     "MakeStateExplicit",

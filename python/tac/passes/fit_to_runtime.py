@@ -65,7 +65,7 @@ class FitToRuntime(Pass):
                 if self.optimize:
                     function, delegation = optimize_latency(function, delegation, legalizer, related)
                 function, delegation = preserve_compatibility(function, delegation, legalizer, related)
-                warnings.setdefault(symbol, []).extend(_find_warnings(function, delegation, device))
+                warnings.setdefault(symbol, []).extend(_find_warnings(function, delegation, device, log))
                 if not is_private(function) and (issue := legalizer.hardware.find_interface_issue(function)):
                     warnings[symbol].append((None, issue))
                 for node in delegation.delegated:
@@ -92,11 +92,14 @@ class FitToRuntime(Pass):
         return all_accelerators
 
 
-def _find_warnings(function: ir.Operation, delegation: Delegation, device: str) -> list[tuple[ir.Location | None, str]]:
+def _find_warnings(
+    function: ir.Operation, delegation: Delegation, device: str, log: CompilationLog
+) -> list[tuple[ir.Location | None, str]]:
     """Known defects and pinned ops that the runtime will delegate, which a single file cannot prevent."""
     found: list[tuple[ir.Location | None, str]] = []
     if isinstance(graph_reason := delegation.graph_reason, Hazard):
         suggestion = Suggester(function, Destination.RUNTIME, True).suggest_for_function(graph_reason)
+        suggestion = log.suggestions.get(function.location.attr, suggestion)
         found.append((None, f"the model will fail on {device}, as the original does: {graph_reason}; {suggestion}"))
     causes = {
         (get_op_name(delegation.ops[n]), delegation.unsupported_reasons[n]): delegation.ops[n]

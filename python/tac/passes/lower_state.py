@@ -9,7 +9,6 @@ from tac.analysis.manager import get_analysis_manager
 from tac.bindings import ir
 from tac.hardware.registry import get_hardware
 from tac.ir.cleanup import remove_dead_functions
-from tac.ir.diagnostics import emit_diagnostic
 from tac.ir.functions import clone_as_candidate, commit_candidate, get_defined_functions, get_public_functions
 from tac.ir.ops import get_nested_ops, get_op_name, get_users, is_variable, lookup_function
 from tac.ir.variables import HANDLE
@@ -32,10 +31,16 @@ from tac.target.interface import TargetHardware
 from tac.target.legality import get_reason_code
 
 _DECOMPOSITIONS = (recurrent.decompose_lstm, recurrent.decompose_rnn, recurrent.decompose_svdf)
-_RESET_WARNING = (
-    "the recurrent state is now in resource variables, which Interpreter.reset_all_variables() does not reset; "
-    "to start a new sequence, load the model again or translate it with --explicit-state"
+_SUGGESTION = (
+    "use --resource-state or --explicit-state, which replace the variable tensors; "
+    "Interpreter.reset_all_variables() then no longer resets the state"
 )
+
+
+def _suggest_flags(module: ir.Operation, log: CompilationLog) -> None:
+    for function in get_public_functions(module):
+        for tensor in find_variable_tensors(function):
+            log.suggestions |= {op.location.attr: _SUGGESTION for op in (function, *get_users(tensor.result))}
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class LowerState(Pass):
     allow_approximate: bool = pass_option(False, APPROXIMATE_HELP)
     required: bool = pass_option(False, "decompose for any device, and fail if a variable tensor remains")
     log: CompilationLog | None = None
+    resource_state: bool = pass_option(True, "decompose for a device that rejects variable tensors")
 
     def run(self, root: ir.Operation) -> None:
         if not any(is_variable(op) or get_op_name(op) == HANDLE for op in get_nested_ops(root)):
@@ -61,8 +67,10 @@ class LowerState(Pass):
                 for device in self._get_accelerators(function)
                 if (reason := device.graph_refusal(function)) and get_reason_code(reason) == "variable_tensor"
             ]
-            if self.required or rejecting_devices:
+            if self.required or (rejecting_devices and self.resource_state):
                 has_decomposed = self._decompose(root, rejecting_devices, log)
+            elif not self.resource_state:
+                _suggest_flags(root, log)
         for function in get_public_functions(root):
             devices = [device for device in self._get_accelerators(function) if device.max_partitions]
             if self.required or devices:
@@ -113,8 +121,6 @@ class LowerState(Pass):
         for candidate, function, trace in zip(candidates, functions, traces, strict=True):
             commit_candidate(candidate, function)
             log.record(trace)
-        if not self.required:
-            emit_diagnostic(None, "warning", _RESET_WARNING)
         return True
 
     def _fail_if_required(self, tensor: ir.Operation, log: CompilationLog) -> None:

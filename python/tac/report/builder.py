@@ -26,7 +26,7 @@ from tac.legalization.log import CompilationLog
 from tac.planning.partitioning import partition_graph, select_largest_partitions
 from tac.profiling.profile import describe_value
 from tac.report.data import Blocker, Layout, Node, Share
-from tac.report.suggestions import AVOIDED_DEFECT, OUT_OF_RANGE, PINNED, Suggester
+from tac.report.suggestions import AVOIDED_DEFECT, OUT_OF_RANGE, PINNED, SHAPE_GUARD, Suggester
 from tac.rewriter.limits import Precision
 from tac.target.destination import Destination
 from tac.target.interface import TargetHardware
@@ -62,6 +62,8 @@ class LayoutBuilder:
     _blockers: dict[_Cause, Blocker] = field(default_factory=dict)
     _defects: dict[ir.Attribute, str] = field(default_factory=dict)
     """By location, the known defects, including those of ops that are not delegated."""
+    _function_locations: dict[_Cause, ir.Attribute] = field(default_factory=dict)
+    """For each cause that concerns a whole function, the location of one such function."""
     _predictions: list[Prediction] = field(default_factory=list)
     """For the ops on accelerators."""
 
@@ -94,6 +96,7 @@ class LayoutBuilder:
             if reason := first.graph_reason:
                 blocker = self._get_blocker("graph", reason, isinstance(reason, Hazard))
                 blocker.advice = Suggester(function, self.destination, True).suggest_for_function(reason)
+                self._function_locations[_get_cause("graph", reason, blocker.is_hazard)] = function.location.attr
                 _add_fallbacks(blocker, nodes)
 
     def _record_annotations(self) -> None:
@@ -134,6 +137,9 @@ class LayoutBuilder:
             self._locations.append(op.location.attr)
             if self.in_detail:
                 self._add_details(node, op)
+            if device == CPU and op.location.attr in self.log.guard_locations:
+                _set_reason(node, Unsupported("the op checks the shape of an input", SHAPE_GUARD))
+                continue  # It causes no fallback: only a function with other CPU ops gets such a guard.
             if isinstance(reason, Hazard):
                 self._defects[op.location.attr] = reason
             if device == CPU and (reason or is_annotated):
@@ -217,6 +223,8 @@ class LayoutBuilder:
         for cause, blocker in self._blockers.items():
             blocker.stranded_work /= total_cost
             locations = [self._locations[node] for node in blocker.nodes]
+            suggestions = map(self.log.suggestions.get, locations or [self._function_locations[cause]])
+            blocker.advice = next(filter(None, suggestions), blocker.advice)
             if translated:
                 rules = dict.fromkeys(rule for location in locations for rule in self.log.rules.get(location, ()))
                 blocker.cures = list(rules)[:_MAX_LISTED_RULES]

@@ -99,3 +99,7 @@ class ReportData:
     """The pinned release, and the substitute for each device that has no table for it."""
     assumptions: list[str] = field(default_factory=list)
     """The unknown trip counts that `cost` and `is_optimal` rest on."""
+    guarded_inputs: list[str] = field(default_factory=list)
+    """The inputs that can no longer be resized: the model fails if one of their static dimensions changes."""
+    unguarded_inputs: list[str] = field(default_factory=list)
+    """The inputs that must not be resized either, but for which no shape guard can be delegated."""

@@ -142,6 +142,7 @@ def render_page(report: ReportData) -> str:
         f"<p>Predicted: {_escape_text(text.describe_prediction(report))}.</p>",
         f"<p>For {_escape_text(report.runtime_release)}.</p>" if report.runtime_release else "",
         f"<p>The output {_escape_text(text.describe_runtime_upgrade(upgrade))}.</p>" if upgrade else "",
+        *(f"<p>Shapes: {_escape_text(description)}.</p>" for description in text.describe_resizing(report)),
         '<input type="search" placeholder="Find an op or layer" aria-label="Find an op or layer"></header>',
         "<main><aside>",
         *_render_blockers("before", "Defects and fallback causes before translation", report.original),

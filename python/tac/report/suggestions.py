@@ -16,7 +16,7 @@ from tac.target.destination import Destination
 from tac.target.legality import Reason, get_reason_code
 from tac.tflite.interface_names import get_named_values
 
-PINNED, OUT_OF_RANGE, AVOIDED_DEFECT = "pinned", "fp16_range", "avoided_defect"
+PINNED, OUT_OF_RANGE, AVOIDED_DEFECT, SHAPE_GUARD = "pinned", "fp16_range", "avoided_defect", "shape_guard"
 """The codes of reasons that come from TAC's passes rather than from a device."""
 
 _DYNAMIC_SHAPE_CODES = ("dynamic_shape", "dynamic_result_shape")

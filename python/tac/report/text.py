@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from tac.analysis.range_findings import RangeFinding, RangeSummary
 from tac.ir.attributes import CPU
 from tac.report.data import Blocker, Layout, ReportData
-from tac.report.suggestions import OUT_OF_RANGE
+from tac.report.suggestions import OUT_OF_RANGE, SHAPE_GUARD
 from tac.support.errors import escape_control_characters
 from tac.tflite.runtime_versions import RuntimeUpgrade
 
@@ -89,6 +89,20 @@ def describe_runtime_upgrade(upgrade: RuntimeUpgrade) -> str:
     return f"needs LiteRT runtime {upgrade.required} ({cause}); the original needs {upgrade.original}"
 
 
+def describe_resizing(report: ReportData) -> list[str]:
+    """The consequences of `resize_tensor_input` for the output, where they differ from those for the original."""
+
+    def list_names(names: list[str]) -> str:
+        quoted = ", ".join(f"'{shorten_name(name)}'" for name in names[:_MAX_SUMMARY_ITEMS])
+        return quoted + (f" and {len(names) - _MAX_SUMMARY_ITEMS} more" if len(names) > _MAX_SUMMARY_ITEMS else "")
+
+    templates = (
+        (report.guarded_inputs, "the static dimensions of {} can no longer be resized"),
+        (report.unguarded_inputs, "do not resize {}: no shape guard can be delegated, so results could be wrong"),
+    )
+    return [template.format(list_names(names)) for names, template in templates if names]
+
+
 def describe_prediction(report: ReportData) -> str:
     before, after = report.original, report.translated
     latencies = f"{before.latency:,.0f} -> {after.latency:,.0f}"
@@ -137,6 +151,8 @@ def _render_overview(report: ReportData) -> Iterator[str]:
         yield from wrap_item("release: ", report.runtime_release)
     if report.runtime_upgrade:
         yield from wrap_item("runtime: ", describe_runtime_upgrade(report.runtime_upgrade))
+    for description in describe_resizing(report):
+        yield from wrap_item("shapes: ", description)
 
 
 def _render_omission(count: int, noun: str, reference: str) -> list[str]:
@@ -166,6 +182,9 @@ def render_summary(report: ReportData) -> str:
             lines += wrap_item("fix:    ", blocker.advice)
     lines += _render_omission(len(layout.blockers) - _MAX_SUMMARY_ITEMS, "cause", "tac-explain")
     explained = {node for blocker in layout.blockers for node in blocker.nodes}
+    if guard_nodes := {node.id for node in layout.ops if node.code == SHAPE_GUARD}:
+        lines += wrap_item("on CPU: ", f"{format_count(len(guard_nodes), 'node')} of shape guards")
+        explained |= guard_nodes
     other_count = sum(node.device == CPU and node.id not in explained for node in layout.ops)
     if other_count and len(report.devices) > 1:
         cause = "outside the delegated partitions" if report.cost is None else "cheaper there"

@@ -94,6 +94,19 @@ class Verdict:
     def is_equal(self) -> bool:
         return not any(check.problem for check in self.checks)
 
+    @property
+    def has_cpu_fallback(self) -> bool:
+        """Whether a model failed to load on an accelerator, or its accelerators together left nodes to the CPU."""
+        runs: dict[tuple[str | None, str], list[DelegationCounts | None]] = {}
+        for check in self.checks:
+            if check.device != "CPU" and (check.precision == "f32" or not runs.get((check.model, "f32"))):
+                runs.setdefault((check.model, check.precision), []).append(check.delegated)
+        return any(
+            not item or sum(other.delegated for other in counts if other) < item.nodes
+            for counts in runs.values()
+            for item in counts
+        )
+
     def to_json(self) -> str:
         document = {"is_equal": self.is_equal, "checks": list(map(_to_json_fields, self.checks)), "notes": self.notes}
         return serialize_document(document, _FORMAT, _VERSION)
