@@ -35,6 +35,7 @@ _UNARY_OPS = frozenset(
 )
 _REDUCTIONS = frozenset("arg_max mean reduce_all reduce_any reduce_max reduce_min reduce_prod sum".split())
 _WINDOWED_OPS = frozenset("average_pool_2d conv_2d depthwise_conv_2d max_pool_2d".split())
+_SLICES = frozenset("slice split_v strided_slice".split())
 _LAYERS = frozenset("batch_matmul conv_2d depthwise_conv_2d fully_connected transpose_conv".split())
 
 
@@ -152,6 +153,8 @@ class KernelGraph:
         runtime = [value for value in operands if _is_runtime(value)]
         result_type = result.type
         inputs, shape = list(map(self._read, runtime)), _get_layout(result_type)
+        if name in _SLICES and len(op.results) == 1 and result_type == operands[0].type:
+            name = "reshape"  # The accelerator removes an identity, as in a shape guard.
         if name == "dequantize":
             self._tensors[result] = inputs[0] if inputs else self._read(result)
             return

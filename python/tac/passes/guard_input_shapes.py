@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tac.analysis.manager import get_analysis_manager
@@ -12,7 +12,7 @@ from tac.ir.attributes import CPU, DEVICE, annotate_device
 from tac.ir.builder import Builder
 from tac.ir.functions import get_entry_block, get_public_functions
 from tac.ir.identity import OpSet
-from tac.ir.ops import get_users, is_compute_op, work_ops
+from tac.ir.ops import get_op_name, get_users, is_compute_op, work_ops
 from tac.ir.types import DYNAMIC, type_of
 from tac.legalization.devices import DEVICE_SPECS_HELP, get_accelerators, get_function_devices
 from tac.legalization.log import CompilationLog
@@ -20,8 +20,10 @@ from tac.passes.base import Pass, pass_option
 from tac.rewrites.shape_guards import build_cpu_guard, build_slice_guard, build_split_guard
 from tac.target.interface import TargetHardware
 from tac.target.legality import Hazard
-from tac.tflite.changes import find_changed_entry_points
+from tac.tflite.changes import find_changed_entry_points, find_unused_inputs
 from tac.tflite.interface_names import get_named_values
+
+_CONVERSIONS = ("tfl.cast", "tfl.dequantize", "tfl.logical_not", "tfl.quantize")
 
 
 @dataclass(frozen=True)
@@ -47,62 +49,88 @@ class GuardInputShapes(Pass):
     def _guard_function(self, function: ir.Operation, log: CompilationLog) -> None:
         devices = list(map(get_hardware, get_accelerators(get_function_devices(function, self.device_specs))))
         names = {value: name for name, value in reversed(get_named_values(function, "inputs"))}
-        has_cpu_ops = any(DEVICE.get(op) in (None, CPU) for op in work_ops(function))
+        has_cpu_ops = not devices or any(DEVICE.get(op) in (None, CPU) for op in work_ops(function))
+        ignored_indices = find_unused_inputs(function, log.source) if log.source else set()
         for index, value in enumerate(get_entry_block(function).arguments):
             shape = type_of(value).shape or ()
-            if set(shape) <= {DYNAMIC} or 0 in shape:
+            if set(shape) <= {DYNAMIC} or 0 in shape or index in ignored_indices:
                 continue
-            name = names.get(value) or f"input_{index}"
             location = ir.Location.name(f"shape_guard/{index}", context=function.context)
             log.guard_locations.add(location.attr)
-            is_guarded = _guard_input(function, value, devices, has_cpu_ops, location)
+            inserter = _GuardInserter(function, devices, location)
+            is_guarded = inserter.insert_delegated_guard(value) or (has_cpu_ops and inserter.insert_cpu_guard(value))
             inputs = log.guarded_inputs if is_guarded else log.unguarded_inputs
-            if name not in inputs:
+            if (name := names.get(value) or f"input_{index}") not in inputs:
                 inputs.append(name)
         get_analysis_manager().invalidate(function)
 
 
-def _guard_input(
-    function: ir.Operation, value: ir.Value, devices: Sequence[TargetHardware], has_cpu_ops: bool, location: ir.Location
-) -> bool:
-    """An identity guard goes before the delegated users. A CPU guard suits only a function that has other CPU ops."""
-    for device in devices:
-        users = list(OpSet(user for user in get_users(value) if DEVICE.get(user) == device.name))
-        for build in (build_slice_guard, build_split_guard) if users else ():
-            if _insert_guard(function, value, build, device.name, users, [device, *device.related_devices], location):
-                return True
-    return has_cpu_ops and _insert_guard(function, value, build_cpu_guard, CPU, [], devices, location)
+@dataclass(frozen=True)
+class _GuardInserter:
+    function: ir.Operation
+    devices: Sequence[TargetHardware]
+    location: ir.Location
 
+    def insert_delegated_guard(self, argument: ir.Value) -> bool:
+        """Insert an identity guard before delegated ops, whose partition it joins.
 
-def _insert_guard(
-    function: ir.Operation,
-    value: ir.Value,
-    build: Callable[[Builder, ir.Value], ir.Value | None],
-    device_name: str,
-    users: Sequence[ir.Operation],
-    devices: Sequence[TargetHardware],
-    location: ir.Location,
-) -> bool:
-    builder = Builder(get_entry_block(function).operations[0].operation)
-    guarded = build(builder, value)
-    for op in builder.created:
-        op.location = location
-    ops = list(filter(is_compute_op, builder.created))
-
-    def is_acceptable(device: TargetHardware) -> bool:
-        reasons = list(map(device.refusal, ops))
-        if any(isinstance(reason, Hazard) for reason in reasons):
-            return False
-        return not any(reasons) or not any(map(device.supports, users))
-
-    if guarded is None or not all(map(is_acceptable, devices)):
-        for op in reversed(builder.created):
-            op.erase()
+        Users on the CPU keep their operand, which an accelerator would round to its own precision.
+        """
+        for value in _find_conversions(argument):
+            for device in self.devices:
+                users = OpSet(user for user in get_users(value) if DEVICE.get(user) == device.name)
+                if users and any(
+                    self._insert_guard(build, value, device, users) for build in (build_split_guard, build_slice_guard)
+                ):
+                    return True
         return False
-    for user in users:
-        for index, operand in enumerate(user.operands):
-            if operand == value:
-                user.operands[index] = guarded
-    for op in ops:
-        annotate_device(op, device_name)
-    return True
+
+    def insert_cpu_guard(self, argument: ir.Value) -> bool:
+        return self._insert_guard(build_cpu_guard, argument, None, OpSet())
+
+    def _insert_guard(
+        self,
+        build: Callable[[Builder, ir.Value], ir.Value | None],
+        value: ir.Value,
+        device: TargetHardware | None,
+        users: OpSet,
+    ) -> bool:
+        """Keeps the guard if it has no known defect, and each device that supports one of `users` supports it."""
+        builder = Builder(get_entry_block(self.function).operations[0].operation)
+        guarded = build(builder, value)
+        ops = list(filter(is_compute_op, builder.created))
+
+        def is_acceptable(hardware: TargetHardware) -> bool:
+            reasons = list(filter(None, (hardware.refusal(op) or hardware.find_portability_issue(op) for op in ops)))
+            is_required = hardware is device or any(map(hardware.supports, users))
+            return not any(is_required or isinstance(reason, Hazard) for reason in reasons)
+
+        devices = [item for hardware in self.devices for item in (hardware, *hardware.related_devices)]
+        if guarded is None or not all(map(is_acceptable, devices)):
+            for op in reversed(builder.created):
+                op.erase()
+            return False
+        previous = None if isinstance(value.owner, ir.Block) else value.owner.operation
+        for op in reversed(builder.created):
+            op.location = self.location
+            if previous is not None:
+                op.move_after(previous)
+        for op in ops:
+            annotate_device(op, device.name if device else CPU)
+        for user in users:
+            for index, operand in enumerate(user.operands):
+                if operand == value:
+                    user.operands[index] = guarded
+        return True
+
+
+def _find_conversions(value: ir.Value) -> Iterator[ir.Value]:
+    """`value` and its elementwise conversions, which have the same shape at run time."""
+    values = [value]
+    for item in values:
+        yield item
+        values += [
+            user.result
+            for user in get_users(item)
+            if get_op_name(user) in _CONVERSIONS and type_of(user.result).shape == type_of(item).shape
+        ]

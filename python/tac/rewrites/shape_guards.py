@@ -13,29 +13,33 @@ _SPLIT_DTYPES = ("f32", "i8", "ui8", "i16", "i32", "i64")
 """Those that the CPU kernel of every release has."""
 
 
-def build_slice_guard(builder: Builder, value: ir.Value) -> ir.Value | None:
-    """An identity for static shapes: `value[-n:n]` on each axis, then a reshape, which checks the element count.
+def build_split_guard(builder: Builder, value: ir.Value) -> ir.Value | None:
+    """An identity of `split_v` ops with one part, each of which checks the size of an axis.
 
-    The slice has `n` elements on an axis of size `n`, and fewer on any other.
+    One axis is also counted from the end, which checks the rank. The element count covers the axes of size 1.
+    """
+    tensor, shape = type_of(value), shape_of(value)
+    if tensor.dtype not in _SPLIT_DTYPES:
+        return None
+    axes = [axis for axis, size in enumerate(shape) if size > (1 if tensor.is_static else 0)]
+    for axis in [*axes, *(axis - len(shape) for axis in axes[-1:])]:
+        value = builder.op("split_v", [value, builder.ints([shape[axis]]), builder.ints(axis)], tensor, num_splits=1)
+    return builder.copy(value) if tensor.is_static else value
+
+
+def build_slice_guard(builder: Builder, value: ir.Value) -> ir.Value | None:
+    """An identity for static shapes. `value[-n:n]` has `n` elements on an axis of size `n`, and fewer on any other.
+
+    `slice` then checks the rank, except on XNNPACK, and `reshape` the element count.
     """
     tensor, shape = type_of(value), shape_of(value)
     if not tensor.is_static or tensor.rank > _MAX_SLICE_RANK or tensor.dtype not in (*_SPLIT_DTYPES, "i1"):
         return None
-    bounds = [builder.ints(item) for item in ([-size for size in shape], shape, [1] * len(shape))]
+    starts, sizes, strides = map(builder.ints, ([-size for size in shape], shape, [1] * len(shape)))
     masks = dict.fromkeys(("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"), 0)
-    sliced = builder.op("strided_slice", [value, *bounds], tensor, **masks, offset=False)
-    return builder.op("reshape", [sliced, bounds[1]], tensor)
-
-
-def build_split_guard(builder: Builder, value: ir.Value) -> ir.Value | None:
-    """An identity: on each static axis, a `split_v` into one part, whose size must be that of the axis."""
-    tensor = type_of(value)
-    if tensor.dtype not in _SPLIT_DTYPES:
-        return None
-    for axis, size in enumerate(shape_of(value)):
-        if size != DYNAMIC:
-            value = builder.op("split_v", [value, builder.ints([size]), builder.ints(axis)], tensor, num_splits=1)
-    return value
+    value = builder.op("strided_slice", [value, starts, sizes, strides], tensor, **masks, offset=False)
+    value = builder.op("slice", [value, builder.ints([0] * len(shape)), sizes], tensor)
+    return builder.op("reshape", [value, sizes], tensor)
 
 
 def build_cpu_guard(builder: Builder, value: ir.Value) -> ir.Value:

@@ -26,6 +26,14 @@ def find_changed_entry_points(module: ir.Operation, source: Source) -> list[ir.O
     return [function for function in entry_points if has_changed(function, set())]
 
 
+def find_unused_inputs(function: ir.Operation, source: Source) -> set[int]:
+    """The indices of the inputs that no operator of the source subgraph reads. Their shapes affect no result."""
+    if (subgraph := source.subgraphs.get(function.location.attr)) is None:
+        return set()
+    used = {tensor for operator in subgraph.record["operators"] for tensor in operator["inputs"]}
+    return {index for index, tensor in enumerate(subgraph.record["inputs"]) if tensor not in used}
+
+
 def _matches_source(function: ir.Operation, source: Source) -> bool:
     """Whether `function` has the operators, constants and data flow of its subgraph, in any order."""
     if (subgraph := source.subgraphs.get(function.location.attr)) is None:
