@@ -15,6 +15,7 @@ from tac.bindings import caching, create_context
 from tac.hardware import registry
 from tac.runtime.process import NoGpuError
 from tac.target.registry import HardwareRegistry
+from tac.validation import validator
 from tac.verification import first_mismatch, precision, verifier
 
 
@@ -33,7 +34,7 @@ def bounded_caches():
 def pooled_processes():
     """Commands that run as subprocesses, as in the documentation's examples, still start their own workers."""
     with closing(ProcessPool()) as pool, pytest.MonkeyPatch.context() as patch:
-        for module in (first_mismatch, precision, range_sampling, verifier):
+        for module in (first_mismatch, precision, range_sampling, validator, verifier):
             patch.setattr(module, "RuntimeProcess", pool.acquire_process)
         yield
 

@@ -110,8 +110,8 @@ def run_checked_translation(
     job = TacModule(FileImporter(file), exporter, options, in_detail=in_detail)
     model, report = job.transform()
     _protect_inputs(source, model.source is not None, exporter, options, plug_in_paths)
-    if require_full and not report.translated.is_whole:
-        raise TacError(f"the translated model {_NOT_DELEGATED}", details=[report.summary()])
+    if require_full and (problem := _find_unmet_requirement(report)):
+        raise TacError(f"the translated model {problem}", details=[report.summary()])
     verdict = None
     if verify:
         if model.source is None:
@@ -125,6 +125,14 @@ def run_checked_translation(
     return report, verdict
 
 
+def _find_unmet_requirement(report: Report) -> str | None:
+    """Why `require_full` rejects a translation."""
+    validation = report.validation
+    if not report.translated.is_whole or (validation and validation.has_cpu_fallback):
+        return _NOT_DELEGATED
+    return "gives infinite or NaN results, so nothing was written" if validation and not validation.is_finite else None
+
+
 def _translate_bundle(
     bundle: Bundle, exporter: Exporter, options: Options, verify: bool, require_full: bool, in_detail: bool
 ) -> tuple[BundleReport, Verdict | None]:
@@ -136,8 +144,9 @@ def _translate_bundle(
         )
     result = translate_bundle(bundle, options, in_detail=in_detail)
     reports = result.report.get_accelerated_models()
-    if require_full and (names := [name for name, report in reports.items() if not report.translated.is_whole]):
-        raise TacError(f"the translated model '{names[0]}' {_NOT_DELEGATED}", details=[result.report.summary()])
+    for name, report in reports.items() if require_full else ():
+        if problem := _find_unmet_requirement(report):
+            raise TacError(f"the translated model '{name}' {problem}", details=[result.report.summary()])
     devices = list(dict.fromkeys(device for report in reports.values() for device in get_accelerators(report.devices)))
     verdict = None
     if verify:

@@ -54,10 +54,17 @@ def find_constant_expressions(ops: Sequence[ir.Operation]) -> set[ir.Value]:
     return values
 
 
-def find_harmless_overflows(
-    ops: Sequence[ir.Operation], ranges: ValueRanges, samples: Mapping[ir.Value, Interval], constants: set[ir.Value]
+def find_saturating_overflows(
+    ops: Sequence[ir.Operation],
+    ranges: ValueRanges,
+    samples: Mapping[ir.Value, Interval],
+    finite_peaks: Mapping[ir.Value, float],
+    constants: set[ir.Value],
 ) -> set[ir.Value]:
-    """The tensors whose users give the same results for an infinity: attention masks, and saturated operands."""
+    """The tensors whose users give the same results for an infinity: attention masks, and saturated operands.
+
+    `finite_peaks` has the largest finite magnitude of each sampled tensor that has an infinite element.
+    """
 
     def get_peak(value: ir.Value) -> float:
         return (samples.get(value) or ranges.get_interval(value)).peak
@@ -69,7 +76,7 @@ def find_harmless_overflows(
             return get_peak(value) >= _MIN_INPUT_MASK_MAGNITUDE
         return (value in constants or is_constant_value(value)) and get_peak(value) > _MIN_MASK_MAGNITUDE
 
-    def tolerates(user: ir.Operation, value: ir.Value) -> bool:
+    def accepts_infinity(user: ir.Operation, value: ir.Value) -> bool:
         name, high = get_op_name(user), samples[value].high
         producer = get_producer(value)
         if name in _SATURATING_OPS:  # An accumulating op could add infinities of both signs.
@@ -96,8 +103,10 @@ def find_harmless_overflows(
             )
     harmless = {value for value in large if value in constants}
     for value in reversed(large):
-        # An infinity is the same in fp16.
-        if math.isinf(get_peak(value)) or all(tolerates(user, value) for user in get_users(value)):
+        # An infinity is the same in fp16, so only the finite elements count.
+        if finite_peaks.get(value, math.inf) <= _MIN_MASK_MAGNITUDE or all(
+            accepts_infinity(user, value) for user in get_users(value)
+        ):
             harmless.add(value)
     return harmless
 

@@ -5,108 +5,116 @@ Each tensor is reduced to its extremes inside the model, so the run needs no mor
 
 from __future__ import annotations
 
-import os
+import math
 import tempfile
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, takewhile
 
 import numpy as np
 
 from tac.analysis.value_ranges import Interval
+from tac.analysis.workload import require_runnable_workload
 from tac.bindings import ir
 from tac.ir.builder import Builder
-from tac.ir.data_movement import DATA_MOVEMENT_OPS
-from tac.ir.dialects.interface import Work, count_bytes
 from tac.ir.functions import get_entry_block
-from tac.ir.ops import get_attribute, get_block_ops, get_op_name, get_users, get_workload, is_compute_op, work_ops
-from tac.ir.types import DYNAMIC, NONE, TensorType, result_types, shape_of, type_of
+from tac.ir.ops import get_block_ops, is_compute_op
+from tac.ir.types import DYNAMIC, TensorType, type_of
 from tac.runtime.cpu import RunError
-from tac.runtime.inputs import INTEGER_BOUND_CANDIDATES, generate_calls
 from tac.runtime.process import RuntimeProcess
-from tac.support.arrays import Array
+from tac.runtime.samples import Role, Sample, SampleSource
 from tac.support.errors import TacError
 from tac.tflite.extraction import extract_model
 from tac.tflite.model import Model
 from tac.tflite.signatures import EntryPoint
 from tac.tflite.writer import export_model
 
-MAX_TENSOR_BYTES = 1 << 31
-MAX_MULTIPLY_ADDS = 1e13
-_MIN_XNNPACK_MULTIPLY_ADDS, _MIN_XNNPACK_INTENSITY = 1e9, 4
-"""XNNPACK is 3 to 10 times as fast as the built-in kernels, but first copies the weights."""
+_MAX_GENERATED_CALLS = 2
+"""Token ids span their table in one call. In the other they are small, as special tokens usually are."""
+_MAX_FINITE = 3e38
+"""Some CPU kernels clamp an infinity to the largest f32."""
 
-_INDEX_PRESERVING_OPS = DATA_MOVEMENT_OPS | {f"tfl.{name}" for name in "cast maximum minimum select select_v2".split()}
-_INDEX_OPERANDS = {"tfl.embedding_lookup": 0, "tfl.gather": 1}
+Intervals = dict[ir.Value, Interval]
+
+
+@dataclass
+class SampledRanges:
+    intervals: Intervals
+    """Over the samples that are the best guess at real inputs."""
+    finite_peaks: dict[ir.Value, float]
+    """For a tensor that has an infinite element there, the largest magnitude of the others."""
+    alternatives: dict[str, Intervals]
+    """By description, the samples of which the real inputs resemble at least one. Empty if all tensors fit."""
 
 
 def sample_ranges(
-    entry: EntryPoint, values: Sequence[ir.Value], samples: Mapping[str, Array]
-) -> dict[ir.Value, Interval]:
-    """The extremes of f32 `values` over the calls in `samples`, or over seeded ones. Raises `RunError`."""
-    workload = _require_sampleable_workload(entry.function)
-    arguments = get_entry_block(entry.function).arguments
-    inputs = {name: arguments[index] for name, index in entry.inputs.items()}
-    index_bounds = {name: bound for name, value in inputs.items() if (bound := _find_index_bound(value))}
-    is_compute_bound = workload.multiply_adds > max(
-        _MIN_XNNPACK_MULTIPLY_ADDS, _MIN_XNNPACK_INTENSITY * workload.moved_bytes
-    )
-    with tempfile.NamedTemporaryFile() as file, RuntimeProcess() as process:
-        try:
-            export_model(_instrument(entry.function, inputs, values)).write(file)
-        except TacError as error:
-            raise RunError(str(error)) from None
-        file.flush()
-
-        def run_calls(use_xnnpack: bool) -> Array:
-            process.load(file.name, "CPU", thread_count=os.cpu_count() or 1, use_xnnpack=use_xnnpack)
-            return _run_calls(process, entry.key, samples, index_bounds)
-
-        try:
-            extremes = run_calls(is_compute_bound)
-        except RunError:
-            if not is_compute_bound:
-                raise
-            extremes = run_calls(False)
-    lows, highs = np.fmin.reduce(extremes[..., 0]).tolist(), np.fmax.reduce(extremes[..., 1]).tolist()
-    # An empty tensor, or one that holds only NaN, has no extremes.
-    return {
-        value: Interval(low, high) if low <= high else Interval(0, 0)
-        for value, low, high in zip(values, lows, highs, strict=True)
-    }
-
-
-def _run_calls(
-    process: RuntimeProcess, key: str, samples: Mapping[str, Array], index_bounds: Mapping[str, int]
-) -> Array:
-    """The extremes by call and tensor, with the first choice of integer inputs that the model accepts."""
-    signatures = dict.fromkeys([key], *process.get_signatures().values())
-    # Token ids span their table in one call. In another they are small, as special tokens usually are.
-    for bounds, integer_bounds in [(index_bounds, (2,)), *(({}, bounds) for bounds in INTEGER_BOUND_CANDIDATES)]:
-        calls = list(generate_calls(signatures, samples, integer_bounds=integer_bounds, upper_bounds=bounds))
-        if bounds and not samples:
-            small = {name: min(bound, 4) for name, bound in bounds.items()}
-            calls += generate_calls(signatures, seed=1, integer_bounds=integer_bounds, upper_bounds=small)
-        try:
-            return np.stack([process.run(feed)["extremes"] for _, feed in calls]).reshape(len(calls), -1, 2)
-        except RunError as error:
-            failure = error
+    entry: EntryPoint, values: Sequence[ir.Value], source: SampleSource, fits: Callable[[ir.Value, Interval], bool]
+) -> SampledRanges:
+    """The extremes of f32 `values`. Raises `RunError`."""
+    prefers_xnnpack = require_runnable_workload(entry.function).prefers_xnnpack
+    with RuntimeProcess() as process:
+        for use_xnnpack, zeroes_integers in [(True, False)] * prefers_xnnpack + [(False, False), (False, True)]:
+            try:
+                return _Sampler(process, entry, use_xnnpack).run(values, source, fits, zeroes_integers)
+            except RunError as error:
+                failure = error
     raise failure
 
 
-def _require_sampleable_workload(function: ir.Operation) -> Work:
-    ops = work_ops(function)
-    size_bytes = max(count_bytes(tensor) for op in ops for tensor in (*result_types(op), NONE))
-    if size_bytes > MAX_TENSOR_BYTES:
-        raise RunError(f"a tensor takes {size_bytes} bytes; the limit for sampling is {MAX_TENSOR_BYTES}")
-    total = Work(*map(sum, zip(*map(get_workload, ops), strict=True)))
-    if total.multiply_adds > MAX_MULTIPLY_ADDS:
-        raise RunError(
-            f"one call takes {total.multiply_adds:.3g} multiply-adds; the limit for sampling is {MAX_MULTIPLY_ADDS:g}"
-        )
-    return total
+@dataclass
+class _Sampler:
+    process: RuntimeProcess
+    entry: EntryPoint
+    use_xnnpack: bool
+
+    def run(
+        self,
+        values: Sequence[ir.Value],
+        source: SampleSource,
+        fits: Callable[[ir.Value, Interval], bool],
+        zeroes_integers: bool,
+    ) -> SampledRanges:
+        self._load(values, finite_only=False)
+        signatures = dict.fromkeys([self.entry.key], *self.process.get_signatures().values())
+        generated = source.generate_samples(signatures, zeroes_integers=zeroes_integers)
+        samples = list(takewhile(lambda sample: sample.role in (Role.KNOWN, Role.TYPICAL), generated))
+        if not source.arrays:
+            samples = [sample._replace(calls=sample.calls[:_MAX_GENERATED_CALLS]) for sample in samples]
+        primary = [sample for sample in samples if sample.is_primary]
+        ranges = SampledRanges(self._measure(values, primary), {}, {})
+        if len(samples) > 1 and not all(fits(value, interval) for value, interval in ranges.intervals.items()):
+            plausible = [sample for sample in samples if sample.role is Role.KNOWN] or samples
+            ranges.alternatives = {sample.description: self._measure(values, [sample]) for sample in plausible}
+        if infinite := [value for value, interval in ranges.intervals.items() if math.isinf(interval.peak)]:
+            self._load(infinite, finite_only=True)
+            ranges.finite_peaks = {value: item.peak for value, item in self._measure(infinite, primary).items()}
+        return ranges
+
+    def _load(self, values: Sequence[ir.Value], finite_only: bool) -> None:
+        arguments = get_entry_block(self.entry.function).arguments
+        inputs = {name: arguments[index] for name, index in self.entry.inputs.items()}
+        with tempfile.NamedTemporaryFile() as file:  # The worker maps it, so it can be deleted once it is loaded.
+            try:
+                export_model(_instrument(self.entry.function, inputs, values, finite_only)).write(file)
+            except TacError as error:
+                raise RunError(str(error)) from None
+            file.flush()
+            self.process.load(file.name, "CPU", thread_count=None, use_xnnpack=self.use_xnnpack)
+
+    def _measure(self, values: Sequence[ir.Value], samples: Collection[Sample]) -> Intervals:
+        calls = [self.process.run(feed)["extremes"] for sample in samples for _, feed in sample.calls]
+        extremes = np.stack(calls).reshape(len(calls), -1, 2)
+        lows, highs = np.fmin.reduce(extremes[..., 0]).tolist(), np.fmax.reduce(extremes[..., 1]).tolist()
+        # An empty tensor, or one that holds only NaN, has no extremes.
+        return {
+            value: Interval(low, high) if low <= high else Interval(0, 0)
+            for value, low, high in zip(values, lows, highs, strict=True)
+        }
 
 
-def _instrument(function: ir.Operation, inputs: Mapping[str, ir.Value], values: Sequence[ir.Value]) -> Model:
+def _instrument(
+    function: ir.Operation, inputs: Mapping[str, ir.Value], values: Sequence[ir.Value], finite_only: bool
+) -> Model:
     """A copy of the function whose only output holds the minimum and the maximum of each value."""
     ops = get_block_ops(get_entry_block(function))
     successors = {result: successor for op, successor in pairwise(ops) for result in op.results}
@@ -118,6 +126,9 @@ def _instrument(function: ir.Operation, inputs: Mapping[str, ir.Value], values: 
             if type_of(value).rank
             else build.op("reshape", [value, build.ints([DYNAMIC])], TensorType((DYNAMIC,), "f32"))
         )
+        if finite_only:
+            is_finite = build.binary("less", build.unary("abs", flat), _MAX_FINITE)
+            flat = build.select(is_finite, flat, build.full((), 0, type_of(flat)))
         axes = build.ints(range(type_of(flat).rank))
         extremes += [
             build.op(name, [flat, axes], TensorType((), "f32"), keep_dims=False)
@@ -132,20 +143,3 @@ def _instrument(function: ir.Operation, inputs: Mapping[str, ir.Value], values: 
     finally:
         for op in reversed([op for build in builders for op in build.created]):
             op.erase()
-
-
-def _find_index_bound(argument: ir.Value) -> int | None:
-    """The row count of the smallest table that an input indexes, directly or after copies and casts."""
-    sizes: list[int] = []
-    pending, visited = [argument], {argument}
-    while pending:
-        value = pending.pop()
-        for user in get_users(value):
-            name = get_op_name(user)
-            if name in _INDEX_OPERANDS and user.operands[_INDEX_OPERANDS[name]] == value:
-                shape = shape_of(user.operands[1 - _INDEX_OPERANDS[name]])
-                sizes += shape[get_attribute(user, "axis", 0) :][:1]
-            elif name in _INDEX_PRESERVING_OPS:
-                pending += [result for result in user.results if result not in visited]
-                visited.update(user.results)
-    return min((size for size in sizes if size > 0), default=None)

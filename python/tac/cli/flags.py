@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import math
 import re
 import sys
+from contextlib import suppress
 from typing import Any
 
 from tac.cli.common import Parser, load_plug_ins, parse_devices_flag
@@ -16,6 +18,15 @@ def parse_byte_count(text: str) -> int:
     if not (match := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?)(?:([KMG])I?)?B?", text.upper())):
         raise argparse.ArgumentTypeError(f"'{text}' is not a number of bytes, such as 500000, 512K or 8M")
     return int(float(match[1]) * 1024 ** " KMG".index(match[2] or " "))
+
+
+def parse_input_range(text: str) -> tuple[str, tuple[float, float]]:
+    name, _, bounds = text.rpartition("=")
+    with suppress(ValueError):
+        low, high = map(float, bounds.strip("[]() ").split(","))
+        if name and -math.inf < low <= high < math.inf:
+            return name, (low, high)
+    raise argparse.ArgumentTypeError(f"'{text}' is not of the form NAME=LOW,HIGH, with finite LOW <= HIGH")
 
 
 def add_translation_flags(parser: Parser) -> None:
@@ -30,6 +41,15 @@ def add_translation_flags(parser: Parser) -> None:
     )
     parser.add_argument("--runtime-version", metavar="X.Y.Z", help="the LiteRT release that the application pins")
     parser.add_argument("--inputs", metavar="FILE.npz", help="sample inputs by name (default: seeded ones)")
+    parser.add_argument(
+        "--input-range",
+        action="append",
+        default=[],
+        type=parse_input_range,
+        metavar="NAME=LOW,HIGH",
+        help="the values that an input takes (default: from the metadata, or several plausible ranges)",
+    )
+    parser.add_switch("--validate", "run the output in f32 and simulated fp16, and undo what makes it wrong", True)
     parser.add_switch("--optimize", "lower the predicted latency; =false keeps to legality and correctness", True)
     parser.add_switch("--narrow-io", "turn int64 inputs and outputs into int32")
     parser.add_switch("--explicit-state", "turn the state that carries over between calls into inputs and outputs")
@@ -66,6 +86,8 @@ def get_translation_options(parser: Parser, arguments: argparse.Namespace) -> di
             parse_release(arguments.runtime_version)
     except TacError as error:
         parser.error(f"--runtime-version: {error}")
+    if len(ranges := dict(arguments.input_range)) < len(arguments.input_range):
+        parser.error("--input-range: an input is given more than once")
     return {
         "device_specs": parse_devices_flag(parser, "--device-specs", arguments.device_specs),
         "allow_approximate": arguments.allow_approximate,
@@ -73,6 +95,8 @@ def get_translation_options(parser: Parser, arguments: argparse.Namespace) -> di
         "input_shapes": shapes,
         "precision": arguments.precision,
         "inputs": arguments.inputs,
+        "input_ranges": ranges,
+        "validate": arguments.validate,
         "runtime_version": arguments.runtime_version,
         "optimize": arguments.optimize,
         "explicit_state": arguments.explicit_state,

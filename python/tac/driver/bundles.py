@@ -63,9 +63,12 @@ def translate_bundle(
     magic_numbers = sorted({number.value for number in bundle.find_magic_numbers()})
     samples = bundle.group_by_model(load_samples(options.inputs))
     shapes = bundle.group_by_model(options.input_shapes)
+    ranges = bundle.group_by_model(options.input_ranges)
     for member in bundle.list_models() if model_name is None else [bundle.select_model(model_name)]:
         inputs = options.inputs if len(samples) == 1 else samples[member.name] or None
-        member_options = replace(options, inputs=inputs, input_shapes=shapes[member.name])
+        member_options = replace(
+            options, inputs=inputs, input_shapes=shapes[member.name], input_ranges=ranges[member.name]
+        )
         exporter, notes = _MemberExporter(member, result.replacements), list[str]()
         job: TacModule
         if member.is_for_litert_lm:

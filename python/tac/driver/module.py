@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 
+from tac.analysis.input_traits import create_sample_source
 from tac.bindings import create_context, ir, passmanager
+from tac.driver.attempt import Attempt, create_original_executable
 from tac.driver.compilation import Compilation, DeviceInstances
 from tac.driver.dialect_check import warn_about_unknown_dialects
 from tac.driver.exporters import Exporter
@@ -15,11 +17,12 @@ from tac.driver.importers import Importer
 from tac.driver.pipeline import Options, build_pipeline
 from tac.hardware.registry import parse_device_specs
 from tac.ir.attributes import CPU
-from tac.ir.diagnostics import emit_diagnostic
+from tac.ir.diagnostics import Diagnostic, emit_diagnostic, handle_diagnostics
 from tac.ir.functions import get_all_defined_functions
-from tac.legalization.devices import get_function_devices
+from tac.legalization.devices import get_accelerators, get_function_devices
 from tac.legalization.log import CompilationLog
 from tac.legalization.op_versions import check_op_versions, create_optimization_constraint, create_version_constraint
+from tac.legalization.rollbacks import Rollbacks
 from tac.passes import Pass, VerifyAttributes
 from tac.report.builder import LayoutBuilder
 from tac.report.document import Report
@@ -31,6 +34,9 @@ from tac.target.destination import Destination
 from tac.target.interface import TargetHardware
 from tac.tflite.model import Model
 from tac.tflite.runtime_versions import find_runtime_upgrade
+from tac.validation.executable import Executable
+from tac.validation.retry import RetryLoop
+from tac.validation.validator import Validator
 
 
 class TacModule:
@@ -66,17 +72,65 @@ class TacModule:
         return report
 
     def transform(self) -> tuple[Model, Report]:
-        """Start a compilation: import the model, and run the passes."""
+        """Start a compilation: import the model, run the passes, and validate the result."""
+        if self.options.validate and self.exporter.destination is not Destination.MLIR:
+            return self._transform_and_validate()
+        return self._run_compilation(Rollbacks())
+
+    def _run_compilation(
+        self, rollbacks: Rollbacks, on_import: Callable[[Model], None] = lambda _: None
+    ) -> tuple[Model, Report]:
         compilation = self._compilation = Compilation(self.create_context(), self.hardware)
+        compilation.log.rollbacks = rollbacks
         try:
             with compilation.activate():
                 model, devices = self._import_model(compilation.context)
+                on_import(model)
             compilation.budget = SizeBudget(model.module.operation, self.options.size_budget)
-            with compilation.activate():
+            with (
+                compilation.activate(),
+                use_rewrite_constraints([rollbacks.check_rewrite] * (rollbacks != Rollbacks())),
+            ):
                 return model, self._compile(model, devices)
         except BaseException:
             compilation.close()
             raise
+
+    def _transform_and_validate(self) -> tuple[Model, Report]:
+        options, validators = self.options, list[Validator]()
+
+        def start_validator(model: Model) -> None:
+            source = create_sample_source(model.module.operation, model.source, options.inputs, options.input_ranges)
+            settings = {"changes_shapes": bool(options.input_shapes), "is_approximate": options.allow_approximate}
+            validators.append(Validator(model, source, self._create_original_executable, **settings))
+            resources.enter_context(validators[0].resources)
+
+        with ExitStack() as resources:
+            first = self._run_attempt(Rollbacks(), start_validator)
+            attempt, validation = RetryLoop(validators[0], first, self._run_attempt).run()
+        self._compilation, attempt.report.validation = attempt.compilation, validation
+        for diagnostic in attempt.diagnostics:
+            emit_diagnostic(diagnostic.location, diagnostic.severity, diagnostic.message)
+        for warning in validation.warnings:
+            emit_diagnostic(None, "warning", warning)
+        return attempt.model, attempt.report
+
+    def _run_attempt(self, rollbacks: Rollbacks, on_import: Callable[[Model], None] = lambda _: None) -> Attempt:
+        diagnostics: list[Diagnostic] = []
+        with handle_diagnostics(diagnostics.append):
+            model, report = self._run_compilation(rollbacks, on_import)
+        assert self._compilation is not None
+        adds_state = self.options.explicit_state
+        return Attempt(self._compilation, model, report, diagnostics, self.exporter.destination, adds_state)
+
+    def _create_original_executable(self, output_path: Path) -> Executable:
+        with (
+            closing(Compilation(self.create_context(), self.hardware)) as compilation,
+            compilation.activate(),
+            handle_diagnostics(lambda _: None),
+        ):
+            model, devices = self._import_model(compilation.context)
+            return create_original_executable(model, self.hardware[(*get_accelerators(devices), CPU)[0]], output_path)
 
     def export(self, model: Model, report: Report) -> None:
         """Finish the compilation that `transform` started."""

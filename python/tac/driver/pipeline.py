@@ -31,7 +31,7 @@ class Options:
     precision: str | None = None
     """Set to "f32" for an application that enforces it. By default, each device's own compute precision."""
     inputs: PathLike | Mapping[str, Array] | None = None
-    """Sample inputs for range analysis and verification: an .npz file, or arrays by name. By default, seeded ones."""
+    """Sample inputs for range analysis and validation: an .npz file, or arrays by name. By default, seeded ones."""
     runtime_version: str | None = None
     """The LiteRT release that the application pins, as in "2.1.5". By default, the newest that TAC has a table for."""
     explicit_state: bool = False
@@ -46,6 +46,10 @@ class Options:
     """Decompose fused recurrent ops. `Interpreter.reset_all_variables()` does not reset their resource variables."""
     guard_shapes: bool = True
     """Make a changed model fail at an input shape that it does not declare, since rewrites assume those shapes."""
+    validate: bool = True
+    """Run the output on the CPU, in f32 and in simulated fp16, and undo the rewrites that make it wrong."""
+    input_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """By input name, the lowest and highest real value, for the inputs that `inputs` lacks."""
 
 
 def build_pipeline(options: Options, destination: Destination, log: CompilationLog | None = None) -> list[Pass]:
@@ -63,8 +67,9 @@ def build_pipeline(options: Options, destination: Destination, log: CompilationL
     if options.explicit_state:
         steps.append(passes.MakeStateExplicit())
     if options.precision != Precision.F32:
+        single_file = destination is Destination.RUNTIME
         steps.append(
-            passes.EnsurePrecision(devices, options.inputs, destination is Destination.RUNTIME, log, approximate)
+            passes.EnsurePrecision(devices, options.inputs, single_file, log, approximate, options.input_ranges)
         )
     if destination is Destination.RUNTIME:
         steps.append(passes.FitToRuntime(devices, approximate, log, options.optimize))

@@ -42,3 +42,8 @@ def get_source_position(location: ir.Location) -> SourcePosition | None:
     if _is_location_class(location, "fused"):
         return next(filter(None, map(get_source_position, location.locations)), None)
     return None
+
+
+def get_location_key(location: ir.Location) -> str:
+    """Identifies an op of a model, and the ops that replace it, in every context into which that model is read."""
+    return str(location)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from tac.analysis.range_findings import RangeSummary
 from tac.bindings import ir
+from tac.legalization.rollbacks import Rollbacks
 from tac.rewriter.trace import RewriteTrace
 from tac.target.interface import TargetHardware
 from tac.tflite.model import Source
@@ -13,6 +14,8 @@ from tac.tflite.model import Source
 
 @dataclass
 class CompilationLog:
+    rollbacks: Rollbacks = field(default_factory=Rollbacks)
+    """What validation undid after earlier attempts. The passes read it."""
     rules: dict[ir.Attribute, list[str]] = field(default_factory=dict)
     """The rules that were applied to each op, and to the ops that replaced it."""
     reported_failures: dict[ir.Attribute, tuple[str, str]] = field(default_factory=dict)
@@ -28,8 +31,9 @@ class CompilationLog:
     """None unless a device computes in fp16."""
     overflows: dict[ir.Attribute, str] = field(default_factory=dict)
     """By location, how an op of the original model overflows fp16."""
+    rescaled_locations: set[ir.Attribute] = field(default_factory=set)
     cpu_reasons: dict[ir.Attribute, str] = field(default_factory=dict)
-    """By location, why range analysis pinned an op to the CPU."""
+    """By location, why range analysis or validation pinned an op to the CPU."""
     compatible_devices: dict[tuple[str, str], TargetHardware | None] = field(default_factory=dict)
     """By function symbol and device name, the related device that runs the original without a known defect."""
     suggestions: dict[ir.Attribute, str] = field(default_factory=dict)

@@ -8,34 +8,38 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from tac.analysis.manager import get_analysis_manager
 from tac.analysis.normalization import FusedNormalization, match_fused_normalization
-from tac.analysis.overflow import find_constant_expressions, find_harmless_overflows, find_precision_limits
+from tac.analysis.overflow import find_constant_expressions, find_precision_limits, find_saturating_overflows
 from tac.analysis.range_findings import RangeFinding, RangeSummary
-from tac.analysis.range_sampling import sample_ranges
+from tac.analysis.range_sampling import SampledRanges, sample_ranges
 from tac.analysis.rounding import find_rounding_sensitive_ops
+from tac.analysis.state import find_unbounded_values
 from tac.analysis.value_ranges import Interval, ValueRanges, is_real
 from tac.bindings import ir
 from tac.ir.attributes import SKIP_ANNOTATION
 from tac.ir.builder import Builder
 from tac.ir.data_movement import DATA_MOVEMENT_OPS
 from tac.ir.functions import get_entry_block
-from tac.ir.identity import OpSet
-from tac.ir.locations import get_location_name
+from tac.ir.identity import OpMap, OpSet
+from tac.ir.locations import get_location_key, get_location_name
 from tac.ir.matchers import RESHAPES
 from tac.ir.ops import get_block_ops, get_op_name, get_producer, is_compute_op, is_used
 from tac.ir.types import type_of
+from tac.legalization.legalizer import apply_and_commit_rules
 from tac.legalization.log import CompilationLog
 from tac.legalization.pinning import pin_to_cpu
+from tac.legalization.rollbacks import RESCALING
 from tac.rewriter.budget import SizeBudget
-from tac.rewriter.driver import RuleSet, apply_rules
+from tac.rewriter.driver import RuleSet
 from tac.rewriter.pdl import matches_root
 from tac.rewrites import control_flow, library, normalization
 from tac.rewrites.rescaling import Rescaler, get_adjacent_ops
 from tac.runtime.cpu import RunError
-from tac.support.arrays import FP16_MAX, Array
+from tac.runtime.samples import SampleSource
+from tac.support.arrays import FP16_MAX
 from tac.target.interface import TargetHardware
 from tac.target.legality import Hazard, Unsupported
 from tac.tflite.signatures import EntryPoint, get_interface_tensor_names
@@ -50,11 +54,22 @@ _MAX_MEAN_IN_DEVIATIONS = 16
 """Up to this ratio of a row's mean to its standard deviation, a one-pass variance in f32 is within 1e-5."""
 
 _OVERFLOW_MESSAGE = "{subject} reaches {peak:.3g}; the limit in fp16 is {limit:g}"
+_UNBOUNDED_MESSAGE = "{subject} holds state that can grow with every call, until fp16 absorbs its increments"
+_INACCURATE = Unsupported("in simulated fp16 the op makes an output wrong", "fp16_range")
 
 _ANCHOR_OPS = {f"tfl.{name}" for name in ("mean", "softmax", "sum")}
 """Every safe form replaces an expression that has one of these."""
 _TRANSPARENT_OPS = DATA_MOVEMENT_OPS | {f"tfl.{name}" for name in "abs add cast dequantize div mul relu sub".split()}
 """These pass a large mean on from an input."""
+_Measure = TypeVar("_Measure")
+
+
+class _OutOfRange(NamedTuple):
+    value: ir.Value
+    forms: list[ir.Value]
+    """Those of `value` and its scaled copies that exceed `limit`."""
+    peak: float
+    limit: float
 
 
 class PrecisionLegalizer:
@@ -70,7 +85,6 @@ class PrecisionLegalizer:
     ) -> None:
         self._function, self._hardware, self._budget = function, hardware, budget
         self._summary, self._log = summary, log
-        self.has_sampled = False
 
     def apply_safe_forms(self, allow_approximate: bool) -> None:
         ops_by_name = {get_op_name(op): op for op in self._get_ops()}
@@ -88,7 +102,7 @@ class PrecisionLegalizer:
             else:
                 self._apply(patterns=rules)
 
-    def check_ranges(self, entry: EntryPoint | None, inputs: Mapping[str, Array], needs_fallback_forms: bool) -> None:
+    def check_ranges(self, entry: EntryPoint | None, source: SampleSource, needs_fallback_forms: bool) -> None:
         """`entry` is None for a function that only ops call, which cannot be sampled on its own."""
         ops = self._get_ops()
         fuses = self._hardware.limits.fuses_normalization
@@ -103,44 +117,74 @@ class PrecisionLegalizer:
         sampled = [value for value in unproved if type_of(value).element == "f32"]
         if sampled or chains or not limits.keys().isdisjoint(arguments):
             sampled = [*filter(is_used, arguments), *sampled, *(chain.difference.result for chain in chains)]
-        samples, mean_ratios = self._sample(entry, inputs, sampled, uncentered)
-        self._record_squared_overflows(chains, samples)
-        samples = {value: interval for value, interval in samples.items() if value not in in_kernel}
-        harmless = find_harmless_overflows(ops, ranges, samples, constants)
-        peaks = {value: ranges.get_interval(value).peak for value in unproved if type_of(value).quantization}
-        peaks |= {value: interval.peak for value, interval in samples.items() if value not in harmless}
+        sampled_ranges, mean_ratios = self._sample(entry, source, sampled, uncentered, limits)
+        self._record_squared_overflows(chains, sampled_ranges.intervals)
+        samples = {value: interval for value, interval in sampled_ranges.intervals.items() if value not in in_kernel}
+        harmless = find_saturating_overflows(ops, ranges, samples, sampled_ranges.finite_peaks, constants)
+        certain_peaks = {value: ranges.get_interval(value).peak for value in unproved if type_of(value).quantization}
+        certain_peaks |= (unbounded := dict.fromkeys(find_unbounded_values(ops), math.inf))
+        peaks = {value: interval.peak for value, interval in samples.items() if value not in harmless}
+        peaks |= {value: peak for value, peak in sampled_ranges.finite_peaks.items() if value in peaks}
+        out_of_range = self._rescale(peaks | certain_peaks, limits, chains, harmless)
+        self._center_normalizations(uncentered, mean_ratios)
+        guessed = {item.value: item.limit for item in out_of_range if item.value not in certain_peaks}
+        exemption = self._find_exemption(guessed, sampled_ranges) if guessed else None
         can_pin = not needs_fallback_forms or bool(self._hardware.fallback_rules)
-        unfit = self._rescale(peaks, limits, chains, harmless, "kept on the CPU" if can_pin else "not fixed")
-        offset_rows = _find_values_fed_by_inputs(ops, arguments)
+        for item in out_of_range:
+            action = exemption if exemption and item.value in guessed else "kept on the CPU" if can_pin else "not fixed"
+            self._add_finding(item.value, item.peak, item.limit, action)
+        out_of_range = [item for item in out_of_range if not (exemption and item.value in guessed)]
+        reasons = OpMap[str]((op, _INACCURATE) for op in self._find_inaccurate_ops())
+        for value, forms, peak, limit in out_of_range:
+            for op in filter(is_compute_op, (op for form in forms for op in get_adjacent_ops(form))):
+                subject = "an operand or result"
+                message = _UNBOUNDED_MESSAGE if value in unbounded else _OVERFLOW_MESSAGE
+                reasons[op] = Unsupported(message, "fp16_range", subject=subject, peak=peak, limit=limit)
+        self._pin_to_cpu(reasons, needs_fallback_forms)
+
+    def _center_normalizations(self, chains: Sequence[FusedNormalization], mean_ratios: Sequence[float]) -> None:
+        arguments = [value for value in get_entry_block(self._function).arguments if type_of(value).element == "f32"]
+        offset_rows = _find_values_fed_by_inputs(self._get_ops(), arguments)
         needs_centering = OpSet(
             chain.result
-            for chain, ratio in zip(uncentered, mean_ratios, strict=True)
+            for chain, ratio in zip(chains, mean_ratios, strict=True)
             if ratio > _MAX_MEAN_IN_DEVIATIONS or chain.mean.operands[0] in offset_rows
         )
         if needs_centering:
             self._apply(
                 legalizations=[normalization.center_normalization_input], is_illegal=needs_centering.__contains__
             )
-        if unfit:
-            self._pin_to_cpu(unfit, needs_fallback_forms)
+
+    def _find_inaccurate_ops(self) -> OpSet:
+        locations = self._log.rollbacks.pinned_locations
+        return OpSet(op for op in (self._get_ops() if locations else ()) if get_location_key(op.location) in locations)
+
+    def _find_exemption(self, limits: Mapping[ir.Value, float], sampled: SampledRanges) -> str | None:
+        """Why tensors that exceed `limits` stay on the device: the model is evidently made for other inputs."""
+        if RESCALING in self._log.rollbacks.excluded_rules:
+            return "not scaled, which would harm smaller inputs"
+        for description, intervals in sampled.alternatives.items():
+            if all(intervals[value].peak <= limit for value, limit in limits.items()):
+                return f"not changed, since it fits for {description}"
+        return None
 
     def _get_ops(self) -> list[ir.Operation]:
         return [op for op in get_block_ops(get_entry_block(self._function)) if is_compute_op(op)]
 
     def _apply(self, **rules: Any) -> None:
-        trace = apply_rules(self._function, RuleSet(**rules, budget=self._budget, limits=self._hardware.limits))
-        self._budget.reserved_bytes += trace.reserved_bytes
-        self._log.record(trace)
+        rule_set = RuleSet(**rules, budget=self._budget, limits=self._hardware.limits)
+        apply_and_commit_rules(self._function, rule_set, self._log)
 
     def _sample(
         self,
         entry: EntryPoint | None,
-        inputs: Mapping[str, Array],
+        source: SampleSource,
         values: Sequence[ir.Value],
         chains: Sequence[FusedNormalization],
-    ) -> tuple[dict[ir.Value, Interval], list[float]]:
-        """The intervals of `values`, and for each chain the largest ratio of a row's mean to its standard deviation."""
-        unknown: tuple[dict[ir.Value, Interval], list[float]] = {}, [math.inf] * len(chains)
+        limits: Mapping[ir.Value, float],
+    ) -> tuple[SampledRanges, list[float]]:
+        """The ranges of `values`, and for each chain the largest ratio of a row's mean to its standard deviation."""
+        unknown = SampledRanges({}, {}, {}), [math.inf] * len(chains)
         if not values:
             return unknown
         if entry is None:
@@ -155,10 +199,19 @@ class PrecisionLegalizer:
             op = get_producer(value)
             if op is not None and get_op_name(op) in (*RESHAPES, "tfl.transpose"):
                 sources[value] = sources.get(op.operands[0], value)
+
+        def expand(measured: Mapping[ir.Value, _Measure]) -> dict[ir.Value, _Measure]:
+            return {value: measured[sources[value]] for value in values if sources[value] in measured}
+
+        def fits(value: ir.Value, interval: Interval) -> bool:
+            return interval.peak <= limits.get(value, FALLBACK_LIMIT)
+
         try:
-            intervals = sample_ranges(entry, list(dict.fromkeys(sources.values())), inputs)
-            self.has_sampled = True
-            return {value: intervals[sources[value]] for value in values}, [intervals[value].peak for value in ratios]
+            sampled = sample_ranges(entry, list(dict.fromkeys(sources.values())), source, fits)
+            self._summary.inputs = source.arrays_description if source.arrays else "seeded inputs"
+            alternatives = {description: expand(item) for description, item in sampled.alternatives.items()}
+            expanded = SampledRanges(expand(sampled.intervals), expand(sampled.finite_peaks), alternatives)
+            return expanded, [sampled.intervals[value].peak for value in ratios]
         except RunError as error:
             self._summary.unchecked_reason = str(error)
             return unknown
@@ -169,7 +222,7 @@ class PrecisionLegalizer:
     def _record_squared_overflows(
         self, chains: Sequence[FusedNormalization], samples: Mapping[ir.Value, Interval]
     ) -> None:
-        """Blame the original's normalizations that would have overflowed in their own form."""
+        """Record the original's normalizations that would have overflowed in their own form."""
         for chain in chains:
             location, interval = chain.result.location.attr, samples.get(chain.difference.result)
             is_rewritten = normalization.fuse_normalization.name in self._log.rules.get(location, ())
@@ -188,22 +241,24 @@ class PrecisionLegalizer:
         limits: Mapping[ir.Value, float],
         chains: Sequence[FusedNormalization],
         harmless: set[ir.Value],
-        unfit_action: str,
-    ) -> dict[ir.Value, RangeFinding]:
-        """Returns the tensors that still do not fit, whose findings get `unfit_action`."""
+    ) -> list[_OutOfRange]:
+        """Returns the tensors that still do not fit."""
         inexact = {value for value, peak in peaks.items() if peak > limits.get(value, math.inf)}
         required = {
             value: math.ceil(math.log2(peak / (FP16_MAX if type_of(value).quantization else RESCALING_LIMIT)))
             for value, peak in peaks.items()
             if RESCALING_LIMIT < peak <= _MAX_RESCALED_PEAK and value not in limits and get_producer(value) is not None
         }
-        pinned = OpSet(op for value in inexact for op in get_adjacent_ops(value))
+        if RESCALING in self._log.rollbacks.excluded_rules:
+            required = {}
+        pinned = self._find_inaccurate_ops() | OpSet(op for value in inexact for op in get_adjacent_ops(value))
         rescaler = Rescaler(required, chains, lambda op: op in pinned or bool(SKIP_ANNOTATION.get(op)), harmless)
         overflowing = {value for value, peak in peaks.items() if peak > _get_limit(value)}
         rescaler.run(get_block_ops(get_entry_block(self._function)), overflowing)
         if rescaler.copies:
             get_analysis_manager().invalidate(self._function)
-        unfit: dict[ir.Value, RangeFinding] = {}
+        self._log.rescaled_locations.update(op.location.attr for v in rescaler.exponents for op in get_adjacent_ops(v))
+        out_of_range = []
         for value, peak in peaks.items():
             if peak <= RESCALING_LIMIT and value not in inexact:
                 continue
@@ -214,29 +269,22 @@ class PrecisionLegalizer:
             too_large = [form for own, form in forms.items() if math.ldexp(peak, -own) > limit]
             if op is not None and peak > limits.get(value, FP16_MAX):
                 self._record_overflow(op, "the result", peak, limits.get(value, FP16_MAX))
-            if too_large or exponent > 0:
-                name = "input" if op is None else get_op_name(op).removeprefix("tfl.")
-                action = unfit_action if too_large else f"scaled by 1/{2**exponent}"
-                finding = RangeFinding(
-                    _get_tensor_name(value), name, peak, limit if too_large else RESCALING_LIMIT, action
-                )
-                self._summary.findings.append(finding)
-                unfit |= dict.fromkeys(too_large, finding)
-        return unfit
+            if too_large:
+                out_of_range.append(_OutOfRange(value, too_large, peak, limit))
+            elif exponent > 0:
+                self._add_finding(value, peak, RESCALING_LIMIT, f"scaled by 1/{2**exponent}")
+        return out_of_range
 
-    def _pin_to_cpu(self, unfit: Mapping[ir.Value, RangeFinding], needs_fallback_forms: bool) -> None:
-        pinned = OpSet()
-        for value, finding in unfit.items():
-            for op in filter(is_compute_op, get_adjacent_ops(value)):
-                pinned.add(op)
-                self._log.cpu_reasons[op.location.attr] = Unsupported(
-                    _OVERFLOW_MESSAGE,
-                    "fp16_range",
-                    subject="an operand or result",
-                    peak=finding.peak,
-                    limit=finding.limit,
-                )
-        self._log.record(pin_to_cpu(self._function, pinned, self._hardware if needs_fallback_forms else None))
+    def _add_finding(self, value: ir.Value, peak: float, limit: float, action: str) -> None:
+        op = get_producer(value)
+        op_name = "input" if op is None else get_op_name(op).removeprefix("tfl.")
+        self._summary.findings.append(RangeFinding(_get_tensor_name(value), op_name, peak, limit, action))
+
+    def _pin_to_cpu(self, reasons: OpMap[str], needs_fallback_forms: bool) -> None:
+        if reasons:
+            self._log.cpu_reasons |= {op.location.attr: reason for op, reason in reasons.items()}
+            delegate = self._hardware if needs_fallback_forms else None
+            self._log.record(pin_to_cpu(self._function, OpSet(reasons), delegate))
 
 
 def _get_limit(value: ir.Value) -> float:

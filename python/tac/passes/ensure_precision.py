@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
+from tac.analysis.input_traits import create_sample_source
 from tac.analysis.range_findings import RangeSummary
 from tac.bindings import ir
 from tac.hardware.registry import get_hardware
@@ -18,7 +18,7 @@ from tac.legalization.precision import PrecisionLegalizer
 from tac.passes.base import Pass, pass_option
 from tac.rewriter.budget import get_size_budget
 from tac.rewriter.limits import Precision
-from tac.runtime.inputs import SampleInputs, load_samples
+from tac.runtime.inputs import SampleInputs
 from tac.support.arrays import Array
 from tac.tflite.signatures import EntryPoint, get_entry_points
 
@@ -36,10 +36,11 @@ class EnsurePrecision(Pass):
     single_file: bool = pass_option(True, "also give pinned ops a form that the device rejects")
     log: CompilationLog | None = None
     allow_approximate: bool = pass_option(False, APPROXIMATE_HELP)
+    input_ranges: Mapping[str, tuple[float, float]] | None = None
 
     def run(self, root: ir.Operation) -> None:
         log, summary, budget = self.log or CompilationLog(), RangeSummary("intervals"), get_size_budget(root)
-        samples = load_samples(self.inputs or None)
+        source = create_sample_source(root, None, self.inputs or None, self.input_ranges or {})
         entries: list[EntryPoint] | None = None
         for function in get_live_functions(root):
             devices = map(get_hardware, get_accelerators(get_function_devices(function, self.device_specs)))
@@ -53,14 +54,8 @@ class EnsurePrecision(Pass):
             record_compatibility(function, hardware, log)
             legalizer = PrecisionLegalizer(function, hardware, budget, summary, log)
             legalizer.apply_safe_forms(self.allow_approximate)
-            legalizer.check_ranges(entry, _select_samples(samples, entry, entries), self.single_file)
-            if legalizer.has_sampled:
-                summary.inputs = self._describe_inputs()
-
-    def _describe_inputs(self) -> str:
-        if not self.inputs:
-            return "seeded inputs"
-        return "the given inputs" if isinstance(self.inputs, Mapping) else Path(self.inputs).name
+            own_source = replace(source, arrays=_select_samples(source.arrays, entry, entries))
+            legalizer.check_ranges(entry, own_source, self.single_file)
 
 
 def _select_samples(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tac.analysis.range_findings import RangeSummary
+from tac.report.validation import Validation
 from tac.tflite.runtime_versions import RuntimeUpgrade
 
 
@@ -103,3 +104,5 @@ class ReportData:
     """The inputs that can no longer be resized: the model fails if one of their static dimensions changes."""
     unguarded_inputs: list[str] = field(default_factory=list)
     """The inputs that must not be resized either, but for which no shape guard can be delegated."""
+    validation: Validation | None = None
+    """None for MLIR output, and with `validate=False`."""

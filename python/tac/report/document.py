@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import asdict
-
 from tac.report.data import ReportData
 from tac.report.overlay import render_overlay
 from tac.report.text import render_explanation, render_summary
@@ -15,12 +12,7 @@ _FORMAT, _VERSION = "tac-report", 1
 
 class Report(ReportData):
     def to_json(self) -> str:
-        fields = vars(self).copy()
-        if self.ranges:  # JSON has no infinity.
-            fields["ranges"] = asdict(self.ranges)
-            for finding in fields["ranges"]["findings"]:
-                finding["peak"] = finding["peak"] if math.isfinite(finding["peak"]) else None
-        return serialize_document(fields, _FORMAT, _VERSION)
+        return serialize_document(vars(self), _FORMAT, _VERSION)
 
     def summary(self) -> str:
         return render_summary(self)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tac.ir.attributes import CPU
 from tac.report.data import Node, ReportData
+from tac.report.validation import describe_verdict
 
 CPU_COLOR, UNSUPPORTED_COLOR, DEFECT_COLOR = "#d0d5dc", "#f6a54c", "#f08080"
 _ACCELERATOR_COLORS = ("#8ec5f0", "#9ad9a5", "#cdb4f0", "#f0e08e")
@@ -31,4 +32,8 @@ def render_overlay(report: ReportData) -> str:
         value = node.device + ", known defect" * node.is_hazard + (f": {node.reason}" if node.reason else "")
         results = graphs.setdefault(node.subgraph, {"results": {}})["results"]
         results[node.tensor] = {"value": value, "bgColor": get_node_color(report, node), "textColor": "black"}
+    if report.validation and report.original.ops:  # An overlay has only nodes, so the last one carries the verdict.
+        node = report.original.ops[-1]
+        verdict = "; ".join(f"{label}: {text}" for label, text in describe_verdict(report.validation))
+        graphs[node.subgraph]["results"][node.tensor]["value"] += f" (after translation, {verdict})" * bool(verdict)
     return json.dumps(graphs, indent=1) + "\n"

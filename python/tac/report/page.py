@@ -13,7 +13,8 @@ from tac.analysis.range_findings import RangeSummary
 from tac.report import text
 from tac.report.data import Layout, ReportData
 from tac.report.drawing import BOX_HEIGHT, BOX_WIDTH, Box, compute_drawing
-from tac.report.overlay import DEFECT_COLOR, UNSUPPORTED_COLOR, get_device_color, get_node_color
+from tac.report.overlay import CPU_COLOR, DEFECT_COLOR, UNSUPPORTED_COLOR, get_device_color, get_node_color
+from tac.report.validation import Validation, describe_verdict, format_error
 from tac.support.errors import escape_control_characters
 
 _MAX_ITEMS, _MAX_LINKS, _MAX_ROWS = 100, 8, 12
@@ -97,9 +98,27 @@ def _render_blockers(pane: str, title: str, layout: Layout) -> Iterator[str]:
     yield _render_omission(len(layout.blockers), "cause")
 
 
+def _render_validation(validation: Validation | None) -> Iterator[str]:
+    if validation:
+        color = DEFECT_COLOR if validation.warnings else CPU_COLOR
+        yield f'<h2>Validation</h2><div class="verdict" style="border-color:{color}"><dl>'
+        for label, detail in describe_verdict(validation, _MAX_LINKS):
+            yield f"<dt>{label}</dt><dd>{_escape_text(detail)}</dd>"
+        yield "</dl></div>"
+
+
+def _render_sample_errors(validation: Validation | None) -> Iterator[str]:
+    if validation and validation.samples:
+        yield "<h2>Error by inputs</h2><table><tr><th>inputs</th><th>output</th><th>original</th></tr>"
+        for item in validation.samples:
+            original = "" if item.original_error is None else format_error(item.original_error)
+            yield f"<tr><td>{_escape_text(item.inputs)}</td><td>{format_error(item.error)}</td><td>{original}</td></tr>"
+        yield "</table>"
+
+
 def _render_ranges(ranges: RangeSummary | None) -> Iterator[str]:
-    if ranges:
-        yield f'<h2>Value ranges</h2><p>{_escape_text(text.describe_range_check(ranges))}</p><ul class="ranges">'
+    if ranges and (description := text.describe_range_check(ranges)):
+        yield f'<h2>Value ranges</h2><p>{_escape_text(description)}</p><ul class="ranges">'
         yield from (f"<li>{_escape_text(text.describe_finding(item))}</li>" for item in ranges.findings[:_MAX_ITEMS])
         yield "</ul>" + _render_omission(len(ranges.findings), "tensor")
 
@@ -145,8 +164,10 @@ def render_page(report: ReportData) -> str:
         *(f"<p>Shapes: {_escape_text(description)}.</p>" for description in text.describe_resizing(report)),
         '<input type="search" placeholder="Find an op or layer" aria-label="Find an op or layer"></header>',
         "<main><aside>",
+        *_render_validation(report.validation),
         *_render_blockers("before", "Defects and fallback causes before translation", report.original),
         *_render_blockers("after", "Remaining after translation", report.translated),
+        *_render_sample_errors(report.validation),
         *_render_ranges(report.ranges),
         f"<h2>Rewrites</h2><p>{rewrites}</p>",
         *_render_costs(report),

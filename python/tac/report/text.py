@@ -10,6 +10,7 @@ from tac.analysis.range_findings import RangeFinding, RangeSummary
 from tac.ir.attributes import CPU
 from tac.report.data import Blocker, Layout, ReportData
 from tac.report.suggestions import OUT_OF_RANGE, SHAPE_GUARD
+from tac.report.validation import Validation, describe_verdict
 from tac.support.errors import escape_control_characters
 from tac.tflite.runtime_versions import RuntimeUpgrade
 
@@ -71,12 +72,10 @@ def list_details(blocker: Blocker, layout: Layout, name_width: int) -> list[tupl
 
 
 def describe_range_check(ranges: RangeSummary) -> str:
+    """Empty if the analysis found nothing, which is no verdict: that is validation's."""
     count = len(ranges.findings)
-    outcome = f"{format_count(count, 'tensor')} out of fp16 range" if count else "all within fp16"
-    checked = f"{outcome}, based on {ranges.inputs}"
-    if ranges.unchecked_reason is None:
-        return checked
-    return f"ranges are unchecked: {ranges.unchecked_reason}" + f"; {checked}" * bool(count)
+    found = f"{format_count(count, 'tensor')} out of fp16 range, based on {ranges.inputs}" * bool(count)
+    return "; ".join(filter(None, [ranges.unchecked_reason and f"unchecked: {ranges.unchecked_reason}", found]))
 
 
 def describe_finding(finding: RangeFinding) -> str:
@@ -159,9 +158,14 @@ def _render_omission(count: int, noun: str, reference: str) -> list[str]:
     return [f"  and {format_count(count, f'more {noun}')}; see {reference}"] if count > 0 else []
 
 
+def _render_validation(validation: Validation | None, limit: int) -> Iterator[str]:
+    for label, text in describe_verdict(validation, limit) if validation else ():
+        yield from wrap_item(f"{label + ':':7} ", text)
+
+
 def _render_ranges(ranges: RangeSummary | None, limit: int, reference: str) -> Iterator[str]:
-    if ranges:
-        yield from wrap_item("fp16:   ", describe_range_check(ranges))
+    if ranges and (description := describe_range_check(ranges)):
+        yield from wrap_item("ranges: ", description)
         for finding in ranges.findings[:limit]:
             yield from wrap_item("range:  ", describe_finding(finding))
         yield from _render_omission(len(ranges.findings) - limit, "tensor", reference)
@@ -169,7 +173,8 @@ def _render_ranges(ranges: RangeSummary | None, limit: int, reference: str) -> I
 
 def render_summary(report: ReportData) -> str:
     layout = report.translated
-    lines = [*_render_overview(report), *_render_ranges(report.ranges, _MAX_SUMMARY_ITEMS, "tac-explain")]
+    lines = [*_render_overview(report), *_render_validation(report.validation, _MAX_SUMMARY_ITEMS)]
+    lines += _render_ranges(report.ranges, _MAX_SUMMARY_ITEMS, "tac-explain")
     lines += wrap_item("rewrites: ", describe_rewrites(report, _MAX_SUMMARY_RULES))
     suggestions = set()
     for blocker in layout.blockers[:_MAX_SUMMARY_ITEMS]:
@@ -203,7 +208,8 @@ def _render_blockers(title: str, layout: Layout) -> Iterator[str]:
 
 
 def render_explanation(report: ReportData) -> str:
-    lines = [*_render_overview(report), *_render_ranges(report.ranges, _MAX_EXPLAINED_ITEMS, _FULL_FORMATS)]
+    lines = [*_render_overview(report), *_render_validation(report.validation, _MAX_EXPLAINED_ITEMS)]
+    lines += _render_ranges(report.ranges, _MAX_EXPLAINED_ITEMS, _FULL_FORMATS)
     lines += _render_blockers("Before translation", report.original)
     if report.rewrites or report.translated.blockers != report.original.blockers:
         lines += _render_blockers("After translation", report.translated)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from tac.runtime.cpu import Signature, TensorSpec
+from tac.runtime.cpu import RunError, Signature, TensorSpec
 from tac.support.arrays import Array
 from tac.support.errors import TacError
 from tac.support.files import InputFile, PathLike
@@ -42,49 +42,55 @@ def generate_calls(
     call_count: int = 1,
     seed: int = 0,
     integer_bounds: Sequence[int] = INTEGER_BOUND_CANDIDATES[0],
-    upper_bounds: Mapping[str, int] | None = None,
+    generate: Callable[[str, str, TensorSpec, int], Array] | None = None,
 ) -> Iterator[tuple[str, dict[str, Array]]]:
     """Yield (signature key, inputs): `call_count` calls of each signature, or more if `samples` holds more.
 
-    Inputs that `samples` lacks are seeded. `upper_bounds` maps `NAME` or `SIGNATURE/NAME` to a bound: that input gets
-    whole numbers in [0, bound), whatever its dtype. Other 32- and 64-bit integer inputs cycle through `integer_bounds`.
+    An input that `samples` lacks is `generate(key, name, spec, call_index)`. By default it is seeded, and 32- and
+    64-bit integers cycle through `integer_bounds`.
     """
-    arrays, upper_bounds = load_samples(samples), upper_bounds or {}
+
+    def generate_seeded(key: str, name: str, spec: TensorSpec, call_index: int) -> Array:
+        return generate_input(name, spec, seed + call_index, integer_bounds[call_index % len(integer_bounds)])
+
+    arrays = load_samples(samples)
     sample_calls = {key: _split_into_calls(arrays, key, signature.inputs) for key, signature in signatures.items()}
     if list(arrays) != [_UNNAMED_ARRAY] or not any(sample_calls.values()):
         _check_sample_names(arrays, signatures)
     for call_index in range(max([call_count, *map(len, sample_calls.values())])):
-        integer_bound = integer_bounds[call_index % len(integer_bounds)]
         for key, signature in signatures.items():
             calls = sample_calls[key] or [{}]
             inputs = dict(calls[call_index % len(calls)])
             for name, spec in signature.inputs.items():
                 if name not in inputs:
-                    bound = upper_bounds.get(f"{key}/{name}", upper_bounds.get(name))
-                    inputs[name] = generate_input(name, spec, seed + call_index, integer_bound, bound)
+                    inputs[name] = (generate or generate_seeded)(key, name, spec, call_index)
             yield key, inputs
 
 
-def generate_input(name: str, spec: TensorSpec, seed: int, integer_bound: int, upper_bound: int | None = None) -> Array:
-    """Whole numbers below `upper_bound`, or below `integer_bound` for wide integers; else normally distributed."""
-    if upper_bound is None and spec.dtype.kind in "iu" and spec.dtype.itemsize > 2:  # Indices, ids or masks.
-        upper_bound = integer_bound
+def generate_input(name: str, spec: TensorSpec, seed: int, integer_bound: int) -> Array:
+    """Whole numbers below `integer_bound` for wide integers, else normally distributed. Raises `RunError`."""
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
     if spec.dtype.kind not in _NUMERIC_KINDS:
-        raise TacError(f"cannot generate {spec.dtype.name} values for the input '{name}'; pass them with --inputs")
+        raise RunError(f"cannot generate {spec.dtype.name} values for the input '{name}'; pass them with --inputs")
     if spec.dtype.kind == "b":
         return np.asarray(rng.random(spec.shape) < 0.5)
-    if upper_bound is not None:
-        if spec.dtype.kind in "iu":
-            upper_bound = min(upper_bound, np.iinfo(spec.dtype).max + 1)
-        array = np.asarray(rng.integers(0, upper_bound, spec.shape), spec.dtype)
-        if array.ndim > 1 and array.shape[-1] > 1 and upper_bound > 1:
+    if spec.dtype.kind in "iu" and spec.dtype.itemsize > 2:  # Indices, ids or masks.
+        array = np.asarray(rng.integers(0, integer_bound, spec.shape), spec.dtype)
+        if array.ndim > 1 and array.shape[-1] > 1 and integer_bound > 1:
             array[..., 0] = np.maximum(array[..., 0], 1)  # Without its first token, a causal mask has an empty row.
         return array
     if spec.dtype.kind in "fc":
         return np.asarray(rng.standard_normal(spec.shape), spec.dtype)
     low, high = np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max
     return np.asarray(np.clip(rng.normal((low + high) / 2, (high - low) / 8, spec.shape), low, high), spec.dtype)
+
+
+def quantize_input(array: Array, spec: TensorSpec) -> Array:
+    """The whole numbers that an input of integer or index type stores for the real numbers in `array`."""
+    stored = np.round(array / (spec.scale or 1)) + spec.zero_point
+    if spec.dtype.kind == "f":
+        return np.asarray(stored)
+    return np.asarray(np.clip(stored, np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max))
 
 
 def _check_sample_names(samples: Mapping[str, Array], signatures: Mapping[str, Signature]) -> None:
@@ -119,8 +125,7 @@ def _convert_to_input_dtype(name: str, array: Array, spec: TensorSpec) -> Array:
     if not array.size or (array.dtype.kind in _NUMERIC_KINDS) != (spec.dtype.kind in _NUMERIC_KINDS):
         raise TacError(f"the input '{name}' must have {spec.dtype.name} values")
     if spec.scale and array.dtype.kind == "f":
-        limits = np.iinfo(spec.dtype)
-        array = np.clip(np.round(array / spec.scale) + spec.zero_point, limits.min, limits.max)
+        array = quantize_input(array, spec)
     if spec.dtype.kind in "biu" and not np.array_equal(array.astype(spec.dtype), array):
         raise TacError(f"the input '{name}' is {spec.dtype.name}, which cannot represent the given values")
     return array.astype(spec.dtype) if spec.dtype.kind in _NUMERIC_KINDS else array

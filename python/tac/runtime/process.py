@@ -52,10 +52,10 @@ class RuntimeProcess:
         self.close()
 
     def close(self) -> None:
-        if self._worker:
-            self._worker.kill()
-            self._worker.communicate()
-            self._worker = None
+        worker, self._worker = self._worker, None  # A thread that waits for a reply closes it too.
+        if worker:
+            worker.kill()
+            worker.communicate()
 
     def load(
         self,
@@ -65,15 +65,16 @@ class RuntimeProcess:
         *,
         enforce_f32: bool = True,
         preserve_tensors: bool = False,
-        thread_count: int = 1,
+        thread_count: int | None = 1,
         gpu_options: Sequence[str] = (),
         use_xnnpack: bool = False,
     ) -> DelegationCounts:
         """Load a model for the CPU's built-in kernels, XNNPACK or the GPU. It replaces the one in its slot.
 
         `gpu_options` are the names of further `GpuOptions` fields to enable. `use_xnnpack` lets the CPU's interpreter
-        delegate to XNNPACK, which is faster but does not clamp infinities.
+        delegate to XNNPACK, which is faster but does not clamp infinities. A `thread_count` of None uses all cores.
         """
+        thread_count = thread_count or os.cpu_count() or 1
         self._start_worker()
         return DelegationCounts(
             *self._send_request(
@@ -95,6 +96,12 @@ class RuntimeProcess:
     def time_operators(self, path: str, seconds: float) -> dict[tuple[int, int], float]:
         self._start_worker()
         return dict(self._send_request("time_operators", path, seconds))
+
+    def count_gpu_nodes(self, path: str) -> DelegationCounts | None:
+        """The GPU accelerator's partition of a model, which needs no driver. None if LiteRT has no such accelerator."""
+        self._start_worker()
+        counts = self._send_request("count_gpu_nodes", path)
+        return counts and DelegationCounts(*counts)
 
     def _start_worker(self) -> None:
         if self._worker is None:

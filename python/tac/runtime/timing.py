@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import statistics
 import time
 from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
-from pathlib import Path
 from typing import Any
 
-import ai_edge_litert
 import numpy as np
 
-from tac.runtime.cpu import RunError
+from tac.runtime.c_api import CPU, CApi
 
-_CPU, _WRITE_ONLY, _FLOAT32, _OPERATOR_EVENT = 1, 1, 1, 2
+_WRITE_ONLY, _FLOAT32, _OPERATOR_EVENT = 1, 1, 2
 _OPTIONS = {b"runtime_options_string": b"enable_profiling = true", b"xnnpack": b'kernel_mode = "builtin"'}
 _LAYOUT_WORDS = 17
 """A `LiteRtLayout`: the rank, eight sizes and eight strides. A tensor type is an element type and then one of these."""
@@ -35,41 +32,15 @@ class _Event(ctypes.Structure):
     )
 
 
-class _Api:
-    def __init__(self) -> None:
-        self._library = ctypes.CDLL(str(next(Path(ai_edge_litert.__file__).parent.glob("libLiteRt.*"))))
-
-    def call(self, name: str, *arguments: Any) -> None:
-        if status := self._library[f"LiteRt{name}"](*arguments):
-            raise RunError(f"LiteRT cannot run the model: {name} returned status {status}")
-
-    def destroy(self, kind: str, item: c_void_p) -> None:
-        self._library[f"LiteRtDestroy{kind}"](item)
-
-    def get(self, name: str, *arguments: Any, kind: Any = c_void_p) -> Any:
-        """The result of a call that takes a pointer to it last."""
-        result = kind()
-        self.call(name, *arguments, byref(result))
-        return result
-
-
 def time_operators(path: str, seconds: float) -> dict[tuple[int, int], float]:
     """Microseconds for one run of each (subgraph, operator) that ran, on the built-in kernels and one thread."""
-    api = _Api()
-    environment, options = api.get("CreateEnvironment", 0, None), api.get("CreateOptions")
-    model = api.get("CreateModelFromFile", environment, os.fsencode(path))
-    api.call("SetOptionsHardwareAccelerators", options, _CPU)
-    no_op_destructor = ctypes.CFUNCTYPE(None, c_void_p)(lambda _: None)
-    for name, text in _OPTIONS.items():
-        api.call("AddOpaqueOptions", options, api.get("CreateOpaqueOptions", name, text, no_op_destructor))
-    compiled = api.get("CreateCompiledModel", environment, model, options)
+    api = CApi()
+    model, compiled = api.compile_model(path, CPU, _OPTIONS)
     profiler = api.get("CompiledModelGetProfiler", compiled)
     signatures = api.get("GetNumModelSignatures", model, kind=c_size_t).value
     samples: dict[tuple[int, int], list[float]] = {}
     for index in map(c_size_t, range(signatures)):
-        buffers = [
-            list(_create_buffers(api, environment, model, compiled, index, side)) for side in ("Input", "Output")
-        ]
+        buffers = [list(_create_buffers(api, model, compiled, index, side)) for side in ("Input", "Output")]
         arguments = [item for side in buffers for item in (c_size_t(len(side)), (c_void_p * len(side))(*side))]
         api.call("RunCompiledModel", compiled, index, *arguments)  # The first run also packs weights.
         run_count, deadline = 0, time.monotonic() + seconds / signatures
@@ -94,23 +65,21 @@ def _compute_trimmed_mean(times: list[float]) -> float:
     return statistics.fmean(time for time in times if time <= limit)
 
 
-def _get_operator_events(api: _Api, profiler: c_void_p) -> list[_Event]:
+def _get_operator_events(api: CApi, profiler: c_void_p) -> list[_Event]:
     count = api.get("GetNumProfilerEvents", profiler, kind=c_int).value
     events = (_Event * count)()
     api.call("GetProfilerEvents", profiler, count, events)
     return [event for event in events if event.type == _OPERATOR_EVENT]
 
 
-def _create_buffers(
-    api: _Api, environment: Any, model: Any, compiled: Any, index: c_size_t, side: str
-) -> Iterator[c_void_p]:
+def _create_buffers(api: CApi, model: Any, compiled: Any, index: c_size_t, side: str) -> Iterator[c_void_p]:
     signature, rng = api.get("GetModelSignature", model, index), np.random.default_rng(0)
     for tensor_index in map(c_size_t, range(api.get(f"GetNumSignature{side}s", signature, kind=c_size_t).value)):
         tensor = api.get(f"GetSignature{side}TensorByIndex", signature, tensor_index)
         tensor_type = api.get("GetRankedTensorType", tensor, kind=c_int * (1 + _LAYOUT_WORDS))
         tensor_type[2:10] = [max(size, 1) for size in tensor_type[2:10]]
         requirements = api.get(f"GetCompiledModel{side}BufferRequirements", compiled, index, tensor_index)
-        buffer = api.get("CreateManagedTensorBufferFromRequirements", environment, tensor_type, requirements)
+        buffer = api.get("CreateManagedTensorBufferFromRequirements", api.environment, tensor_type, requirements)
         size, address = api.get("GetTensorBufferSize", buffer, kind=c_size_t).value, c_void_p()
         api.call("LockTensorBuffer", buffer, byref(address), _WRITE_ONLY)
         ctypes.memset(address, 0, size)  # Zero is a valid index into anything.

@@ -10,6 +10,7 @@ from typing import Any
 
 from tac.runtime.cpu import CpuModel, Signature
 from tac.runtime.fallback import CpuModelWithFallback, load_compiled_model
+from tac.runtime.partition import count_gpu_nodes
 from tac.runtime.timing import time_operators
 from tac.support.arrays import Array
 
@@ -53,6 +54,9 @@ class Worker:
 
     def time_operators(self, source: str, seconds: float) -> dict[tuple[int, int], float]:
         return time_operators(source, seconds)
+
+    def count_gpu_nodes(self, source: str) -> tuple[int, int] | None:
+        return count_gpu_nodes(source)
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
 from typing import Any, TypeVar
 
 from tac.support.errors import TacError
@@ -19,13 +20,17 @@ class _Header:
 
 
 def serialize_document(document: Any, format_name: str, version: int) -> str:
-    """`document` is a dict or a dataclass. Dataclass fields with `repr=False` are omitted."""
+    """`document` is a dict or a dataclass. Dataclass fields with `repr=False` are omitted.
+
+    JSON has no infinity, so a dataclass field that is not finite is null.
+    """
     fields = document if isinstance(document, dict) else _get_fields(document)
     return json.dumps({"format": format_name, "version": version, **fields}, default=_get_fields, indent=1) + "\n"
 
 
 def _get_fields(instance: Any) -> dict[str, Any]:
-    return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance) if field.repr}
+    fields = ((field.name, getattr(instance, field.name)) for field in dataclasses.fields(instance) if field.repr)
+    return {name: None if isinstance(value, float) and not math.isfinite(value) else value for name, value in fields}
 
 
 def read_document(path: PathLike, document_type: type[_Document], format_name: str, version: int) -> _Document:
