@@ -110,7 +110,7 @@ def test_range_findings_and_the_runtime_version_are_shown(method):
     report.ranges = RangeSummary("inputs.npz", "signature 'b' failed", findings)
     report.runtime_upgrade = RuntimeUpgrade("2.3.0", "2.14.0", "select_v2", 2)
     text = " ".join(getattr(report, method)().split())
-    for expected in ("3.5e+05", "scaled by 2^-4", "inputs.npz", "ranges are unchecked", "LiteRT runtime 2.14.0"):
+    for expected in ("3.5e+05", "scaled by 2^-4", "inputs.npz", "unchecked: signature", "LiteRT runtime 2.14.0"):
         assert expected in text
     assert ("<t0>" in text, "and 2 more tensors" in text) == (method != "to_html", method == "summary")
     assert json.loads(report.to_json())["ranges"]["findings"][4]["tensor"] == "<t4>"

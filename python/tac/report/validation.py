@@ -26,6 +26,7 @@ class SampleError:
     inputs: str
     is_primary: bool
     """Whether the sample stands for real inputs. On the others the output only has to be as good as the original."""
+    call_count: int
     error: float
     original_error: float | None
     """That of the original on the same devices. It is measured only if `error` is large."""

@@ -98,8 +98,8 @@ class Layer:
         error = editor.add_elementwise("mul", error, error_growth)
         if self._count_terms() > _MIN_ABSORBING_TERMS * self._thread_count:
             error = editor.add_elementwise("add", error, self._build_absorption(total, spread, error_growth))
-        if weights is not None and weights.size <= _MAX_SCANNED_ELEMENTS and (weights == np.round(weights)).all():
-            # A sum of whole numbers, as in counting, is exact in fp16 if its result is.
+        if weights is not None and weights.size <= _MAX_SCANNED_ELEMENTS and (weights == np.sign(weights)).all():
+            # Counting is exact in fp16, and shows in a result that needs no rounding.
             is_inexact = self._mark_nonzero(editor.add_elementwise("square", _add_rounding_error(editor, total)))
             error = editor.add_elementwise("mul", error, is_inexact)
         activation, bias = {_ACTIVATION_FIELD: self._activation}, self._get_bias()

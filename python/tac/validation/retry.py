@@ -150,7 +150,9 @@ class RetryLoop(Generic[_Attempt]):
             original_error = get_worst_error(original) if original else None
             sample = samples[index]
             result.samples.append(
-                SampleError(sample.description, sample.is_primary, get_worst_error(errors), original_error)
+                SampleError(
+                    sample.description, sample.is_primary, len(sample.calls), get_worst_error(errors), original_error
+                )
             )
 
         def get_error(errors_by_sample: Mapping[int, Errors], key: OutputKey) -> float:
