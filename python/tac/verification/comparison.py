@@ -24,6 +24,11 @@ class Metric:
     is_quantized_model: bool = False
     is_fp16: bool = False
 
+    @property
+    def max_noise_tolerance(self) -> float:
+        """The original's rounding noise raises a default tolerance at most to this."""
+        return 0.1 if self.is_quantized_model else 0.01
+
     def get_default_tolerance(self, device: str) -> float:
         if device == "CPU":
             return 0.02 if self.is_quantized_model else 1e-4

@@ -71,7 +71,9 @@ class Check:
         outcome = f"DIFFERENT: {self.problem}" if self.problem else "equal"
         subject = f"{self.model} on {self.device}" if self.model else self.device
         lines = [f"{subject}{precision}{counts}: {outcome} ({', '.join(figures)})"]
-        if self.original_error is not None:
+        if self.original_error == math.inf and not self.is_inherited:
+            lines.append("  the original's error on this device is infinite too")
+        elif self.original_error is not None:
             relation = "no worse" if self.is_inherited else "worse"
             lines.append(f"  {relation} than the original on this device (error {self.original_error:.2g})")
         if culprit := self.culprit:

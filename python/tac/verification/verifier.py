@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -37,6 +37,7 @@ from tac.verification.precision import gpu_has_fp16
 from tac.verification.programs import compare_programs
 from tac.verification.reference import Call, find_incomparable_outputs, find_interface_changes, record_calls
 from tac.verification.result import CannotCheck, Check, FirstMismatch, Verdict
+from tac.verification.summation_order import write_reordered_model
 
 _BACKENDS = {"GPU": Gpu, "XNNPACK": Xnnpack}
 _NO_FP16 = "this machine's GPU driver has no fp16"
@@ -46,6 +47,8 @@ _LITERT_LM_GPU_OPTIONS = ("infinite_float_capping",)
 """LiteRT-LM also enables `constant_tensor_sharing`, with which the accelerator of ai-edge-litert crashes."""
 _REGRESSION_RATIO = 1.25
 """An error is worse than the original's above this multiple of it. Equivalent graphs round differently."""
+_NOISE_RATIO = 4
+"""An error up to this multiple of the original's rounding noise is attributed to summation order."""
 
 
 def get_backend(device: str) -> str | None:
@@ -117,7 +120,7 @@ class _Settings:
             if pair.member and pair.member.is_for_litert_lm:
                 targets = list(_adapt_to_litert_lm(targets, pair.member, models[1], notes))
             has_gpu = any(target.backend == "GPU" for target in targets)
-            verifier = _Verifier(models, [original_path, translated_path], pair.original.name, has_gpu)
+            verifier = _Verifier(models, [original_path, translated_path], pair.original, has_gpu)
             if problem := verifier.record_reference(pair.samples, self.call_count, self.seed):
                 return Verdict([Check("CPU", 0.0, np.inf, problem)])
             checks = []
@@ -125,9 +128,7 @@ class _Settings:
                 notes.append(f"CPU: not checked, because {_NO_CPU_KERNEL}; the reference is the original on the GPU")
             else:
                 checks.append(verifier.check_target(_CPU, self.tolerance, False))
-                if checks[0].problem:
-                    return Verdict(checks)
-            if names := find_incomparable_outputs(verifier.calls):
+            if not any(check.problem for check in checks) and (names := find_incomparable_outputs(verifier.calls)):
                 raise TacError(
                     f"the original's output '{names[0]}' is NaN or infinite in every element of every call, "
                     "so it cannot be compared; pass valid inputs with --inputs"
@@ -156,6 +157,8 @@ class _Target(NamedTuple):
     backend: str
     precision: str = "f32"
     gpu_options: tuple[str, ...] = ()
+    use_xnnpack: bool = False
+    """For the CPU backend: whether the interpreter uses XNNPACK's kernels where it has them."""
 
 
 _CPU = _Target("CPU", "CPU")
@@ -181,6 +184,10 @@ def _select_targets(devices: Sequence[str], precision: str | None) -> tuple[list
     return targets, notes
 
 
+_OutputKey: TypeAlias = tuple[str, str]
+"""A signature key and an output name."""
+
+
 class _OutputResult(NamedTuple):
     call_index: int
     key: str
@@ -200,15 +207,20 @@ class _Run:
     def error(self) -> float:
         return np.inf if self.failure else max((output.comparison.error for output in self.outputs), default=0.0)
 
-    def is_no_worse_than(self, original: _Run, tolerance: float) -> bool:
+    def find_mismatch(self, tolerances: Mapping[_OutputKey, float]) -> _OutputResult | None:
+        return next((item for item in self.outputs if item.comparison.error > tolerances[item.key, item.name]), None)
+
+    def is_no_worse_than(self, original: _Run, tolerances: Mapping[_OutputKey, float]) -> bool:
+        """False if an element that should be finite is not, whatever `original` gives."""
         if self.failure or original.failure:  # A wrong result is worse than a failure, which an application can detect.
             return bool(self.failure and original.failure)
-        limits: dict[tuple[str, str], float] = {}
+        limits = dict(tolerances)
         for _, key, name, comparison in original.outputs:
-            limits[key, name] = max(limits.get((key, name), tolerance), _REGRESSION_RATIO * comparison.bounded_error)
+            limits[key, name] = max(limits[key, name], _REGRESSION_RATIO * comparison.bounded_error)
         non_finite = {(key, name) for _, key, name, comparison in original.outputs if comparison.non_finite_count}
         return all(
             comparison.bounded_error <= limits[key, name]
+            and not comparison.has_overflow
             and (not comparison.non_finite_count or (key, name) in non_finite)
             for _, key, name, comparison in self.outputs
         )
@@ -220,7 +232,7 @@ class _Verifier:
 
     models: list[Model]
     paths: list[str]
-    original_name: str
+    original: InputFile
     has_gpu: bool
     has_gpu_reference: bool = False
     signatures: list[dict[str, Signature]] = field(default_factory=list)
@@ -257,14 +269,16 @@ class _Verifier:
                     self.has_gpu_reference = True
                     self.calls = record_calls(process, self.paths[0], "GPU", self.signatures, samples, call_count, seed)
             except RunError as error:
-                raise TacError(f"{self.original_name}: {error}") from None
+                raise TacError(f"{self.original.name}: {error}") from None
         return None
 
     def check_target(self, target: _Target, tolerance: float | None, compare_with_original: bool) -> Check:
         report_progress(f"running on {target.device} in {target.precision}")
         metric = Metric(is_quantized(work_ops(self.models[0].module.operation)), target.precision == "fp16")
-        tolerance = metric.get_default_tolerance(target.backend) if tolerance is None else tolerance
-        run = self._run_model(target, metric, is_original=False)
+        run = self._run_model(target, metric)
+        tolerances = self._get_tolerances(run, target, metric, tolerance)
+        mismatch = run.find_mismatch(tolerances)
+        tolerance = tolerances[mismatch.key, mismatch.name] if mismatch else max(tolerances.values(), default=0.0)
         comparisons = [output.comparison for output in run.outputs]
         check = Check(
             target.device,
@@ -276,15 +290,14 @@ class _Verifier:
             top1_agreement=_find_minimum(comparison.top1_agreement for comparison in comparisons),
             has_overflow=metric.is_fp16 and any(comparison.has_overflow for comparison in comparisons),
         )
-        mismatch = next((output for output in run.outputs if output.comparison.error > tolerance), None)
         if not mismatch and not run.failure:
             return check
         check = replace(check, problem=self._describe_mismatch(mismatch, metric) if mismatch else run.failure)
         if compare_with_original:
-            baseline = self._run_model(target, metric, is_original=True)
+            baseline = self._run_model(target, metric, self.paths[0])
             original_error = None if baseline.failure else baseline.error
             check = replace(
-                check, original_error=original_error, is_inherited=run.is_no_worse_than(baseline, tolerance)
+                check, original_error=original_error, is_inherited=run.is_no_worse_than(baseline, tolerances)
             )
         if check.is_inherited or self.has_first_mismatch:  # The search compiles many models.
             return check
@@ -295,20 +308,47 @@ class _Verifier:
         self.has_first_mismatch = culprit is not None and not metric.is_fp16
         return replace(check, culprit=culprit, has_overflow=check.has_overflow or bool(culprit and culprit.overflow))
 
+    def _get_tolerances(
+        self, run: _Run, target: _Target, metric: Metric, tolerance: float | None
+    ) -> dict[_OutputKey, float]:
+        """`tolerance` if given. Otherwise the default, raised for noisy outputs if `run` exceeds it."""
+        default = metric.get_default_tolerance(target.backend) if tolerance is None else tolerance
+        tolerances = {(call.key, name): default for call in self.calls for name in call.expected}
+        if tolerance is None and default < metric.max_noise_tolerance and run.find_mismatch(tolerances):
+            for _, key, name, comparison in self._rounding_noise:
+                if not comparison.non_finite_count:
+                    noise_tolerance = min(float(f"{_NOISE_RATIO * comparison.error:.2g}"), metric.max_noise_tolerance)
+                    tolerances[key, name] = max(tolerances[key, name], noise_tolerance)
+        return tolerances
+
+    @cached_property
+    def _rounding_noise(self) -> list[_OutputResult]:
+        """The original's own errors in another summation order: on XNNPACK's kernels, and with reductions split."""
+        report_progress("measuring the original's rounding noise")
+        metric = Metric(is_quantized(work_ops(self.models[0].module.operation)))
+        with contextlib.suppress(TacError), write_reordered_model(self.original) as path:
+            return self._run_model(_CPU._replace(use_xnnpack=True), metric, path).outputs
+        return []
+
     def _create_state_carrier(self) -> StateCarrier:
         return StateCarrier(self.states, self.signatures_with_state)
 
-    def _run_model(self, target: _Target, metric: Metric, is_original: bool) -> _Run:
-        run, path = _Run(), self.paths[0 if is_original else 1]
+    def _run_model(self, target: _Target, metric: Metric, original_path: str | None = None) -> _Run:
+        """Run the translation, or the model at `original_path`, which has the original's interface."""
+        run, path = _Run(), original_path or self.paths[1]
         carrier = self._create_state_carrier()
         with RuntimeProcess() as process:
             try:
                 counts = process.load(
-                    path, target.backend, enforce_f32=not metric.is_fp16, gpu_options=target.gpu_options
+                    path,
+                    target.backend,
+                    enforce_f32=not metric.is_fp16,
+                    gpu_options=target.gpu_options,
+                    use_xnnpack=target.use_xnnpack,
                 )
                 run.counts = None if target is _CPU else counts
                 for index, call in enumerate(self.calls):
-                    inputs = call.original_inputs if is_original else carrier.add_state(call.inputs, call.key)
+                    inputs = call.original_inputs if original_path else carrier.add_state(call.inputs, call.key)
                     outputs = process.run(inputs, call.key)
                     carrier.update_state(outputs)
                     for name, expected in call.expected.items():
