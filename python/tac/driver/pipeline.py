@@ -55,6 +55,8 @@ class Options:
 def build_pipeline(options: Options, destination: Destination, log: CompilationLog | None = None) -> list[Pass]:
     devices, approximate = options.device_specs, options.allow_approximate
     steps: list[Pass] = [passes.Filter(options.filter_file, remarks=False)] if options.filter_file else []
+    if options.guard_shapes and destination is Destination.RUNTIME:
+        steps.append(passes.RemoveShapeGuards())
     if options.input_shapes:
         shapes = [f"{name}={'x'.join(map(str, shape))}" for name, shape in options.input_shapes.items()]
         steps.append(passes.FixInputShapes(shapes))

@@ -35,12 +35,14 @@ if TYPE_CHECKING:
     from tac.passes.place_ops import PlaceOps
     from tac.passes.prepare_stages import PrepareStages
     from tac.passes.raise_target_subgraphs import RaiseTargetSubgraphs
+    from tac.passes.remove_shape_guards import RemoveShapeGuards
     from tac.passes.simplify import Simplify
     from tac.passes.target_annotation import TargetAnnotation
     from tac.passes.verify import VerifyAttributes
 
 _MODULES = {
     "Filter": "filter",
+    "RemoveShapeGuards": "remove_shape_guards",
     "FixInputShapes": "fix_input_shapes",
     "NarrowInterface": "narrow_io",
     "LowerState": "lower_state",
@@ -98,6 +100,7 @@ __all__ = [
     "PlaceOps",
     "PrepareStages",
     "RaiseTargetSubgraphs",
+    "RemoveShapeGuards",
     "Simplify",
     "TargetAnnotation",
     "VerifyAttributes",
