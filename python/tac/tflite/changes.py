@@ -12,7 +12,6 @@ from tac.ir.ops import get_block_ops, get_nested_ops, is_constant
 from tac.tflite.model import Source, take_snapshot
 from tac.tflite.signatures import get_entry_points
 
-
 GUARD_PREFIX = "shape_guard/"
 """The tensor names of a shape guard start with this and the index of its input."""
 
