@@ -12,16 +12,23 @@ from tac.ir.attributes import CPU, DEVICE, annotate_device
 from tac.ir.builder import Builder
 from tac.ir.functions import get_entry_block, get_public_functions
 from tac.ir.identity import OpSet
-from tac.ir.ops import get_op_name, get_users, is_compute_op, work_ops
+from tac.ir.ops import get_block_ops, get_op_name, get_users, is_compute_op, work_ops
 from tac.ir.types import DYNAMIC, type_of
 from tac.legalization.devices import DEVICE_SPECS_HELP, get_accelerators, get_function_devices
 from tac.legalization.log import CompilationLog
 from tac.passes.base import Pass, pass_option
-from tac.rewrites.shape_guards import build_cpu_guard, build_slice_guard, build_split_guard
+from tac.rewrites.shape_guards import (
+    build_cpu_guard,
+    build_slice_guard,
+    build_split_guard,
+    create_guard_location,
+    get_guard_index,
+)
 from tac.target.interface import TargetHardware
 from tac.target.legality import Hazard
 from tac.tflite.changes import find_changed_entry_points, find_unused_inputs
 from tac.tflite.interface_names import get_named_values
+from tac.tflite.model import Source
 
 _CONVERSIONS = ("tfl.cast", "tfl.dequantize", "tfl.logical_not", "tfl.quantize")
 
@@ -55,14 +62,30 @@ class GuardInputShapes(Pass):
             shape = type_of(value).shape or ()
             if set(shape) <= {DYNAMIC} or 0 in shape or index in ignored_indices:
                 continue
-            location = ir.Location.name(f"shape_guard/{index}", context=function.context)
-            log.guard_locations.add(location.attr)
-            inserter = _GuardInserter(function, devices, location)
+            inserter = _GuardInserter(function, devices, create_guard_location(index, function.context))
             is_guarded = inserter.insert_delegated_guard(value) or (has_cpu_ops and inserter.insert_cpu_guard(value))
             inputs = log.guarded_inputs if is_guarded else log.unguarded_inputs
             if (name := names.get(value) or f"input_{index}") not in inputs:
                 inputs.append(name)
+        guard_ops = [op for op in get_block_ops(get_entry_block(function)) if get_guard_index(op.location) is not None]
+        if log.source:
+            _restore_locations(function, guard_ops, log.source)
+        log.guard_locations.update(op.location.attr for op in guard_ops)
         get_analysis_manager().invalidate(function)
+
+
+def _restore_locations(function: ir.Operation, guard_ops: Sequence[ir.Operation], source: Source) -> None:
+    """Give guards that equal those of the source file their records, so that translating an output changes nothing."""
+    subgraph = source.subgraphs.get(function.location.attr)
+    locations = (
+        ir.Location.from_attr(attribute, function.context)
+        for attribute, origin in source.origins.items()
+        if origin.subgraph is subgraph
+    )
+    old_locations = [location for location in locations if get_guard_index(location) is not None]
+    if [source.origins[item.attr].snapshot[0] for item in old_locations] == [op.name for op in guard_ops]:
+        for op, location in zip(guard_ops, old_locations, strict=True):
+            op.location = location
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from tac.bindings import ir
 from tac.ir.builder import Builder
+from tac.ir.locations import get_location_name
 from tac.ir.types import DYNAMIC, TensorType, shape_of, type_of
 
+_NAME_PREFIX = "shape_guard/"
 _MAX_SLICE_RANK = 5
 _SPLIT_DTYPES = ("f32", "i8", "ui8", "i16", "i32", "i64")
 """Those that the CPU kernel of every release has."""
+
+
+def create_guard_location(input_index: int, context: ir.Context) -> ir.Location:
+    """The guard's tensors are named after it, which identifies them when the file is read again."""
+    return ir.Location.name(f"{_NAME_PREFIX}{input_index}", context=context)
+
+
+def get_guard_index(location: ir.Location) -> int | None:
+    """The index of the input whose guard has an op at `location`."""
+    match = re.fullmatch(_NAME_PREFIX + r"([0-9]{1,9})(?:[/_][0-9]+)*", get_location_name(location) or "")
+    return int(match[1]) if match else None
 
 
 def build_split_guard(builder: Builder, value: ir.Value) -> ir.Value | None:

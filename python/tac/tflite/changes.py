@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from tac.bindings import ir
 from tac.ir.cleanup import get_referenced_symbols
 from tac.ir.functions import get_entry_block, get_functions_by_symbol
@@ -11,14 +9,6 @@ from tac.ir.identity import OpSet
 from tac.ir.ops import get_block_ops, get_nested_ops, is_constant
 from tac.tflite.model import Source, take_snapshot
 from tac.tflite.signatures import get_entry_points
-
-GUARD_PREFIX = "shape_guard/"
-"""The tensor names of a shape guard start with this and the index of its input."""
-
-
-def get_guard_index(tensor_name: str) -> int | None:
-    match = re.match(GUARD_PREFIX + r"([0-9]{1,9})(?:$|[/_])", tensor_name)
-    return int(match[1]) if match else None
 
 
 def find_changed_entry_points(module: ir.Operation, source: Source) -> list[ir.Operation]:
