@@ -6,7 +6,7 @@ import pytest
 import tac
 from control_flow_cases import build_call, build_guarded_branch, build_tensor_list_loop
 from graphs import Graph, describe_differences, read_model_bytes
-from helpers import build_case, f32, get_op_names, read_records, rewrite_case, write_records
+from helpers import build_case, build_legalizable_graph, f32, get_op_names, read_records, rewrite_case, write_records
 from op_cases import GENERATORS
 from random_graphs import build_variable
 from state_cases import build_fused_op, build_integer_lstm, build_integer_svdf, build_rnn, build_state
@@ -99,12 +99,24 @@ def test_integer_decomposition_is_within_quantization_steps(build, rule, is_appr
 
 def test_fused_lstm_leaves_only_variable_ops_on_the_cpu(translate):
     case = build_case(lambda g: GENERATORS["lstm"](g, "unidirectional_sequence_lstm", "f32"), 1)
-    translated = translate(case.model)
+    translated = translate(case.model, resource_state=True)
     assert get_fallback_op_names(translated) == VARIABLE_OPS and not has_variable_tensor(translated)
-    assert ["reset_all_variables" in message for message in translate.warnings] == [True]
+    assert not translate.warnings
     assert_same_sequence(case, translated)
     for device in ("CPU", "QUALCOMM_HTP"):  # Qualcomm's compiler fails on resource variables too.
-        assert translate(case.model, device_specs=[device]) == case.model
+        assert translate(case.model, device_specs=[device], resource_state=True) == case.model
+
+
+def test_fused_op_stays_resettable_by_default_and_both_flags_are_suggested(translate):
+    case = build_case(lambda g: [*build_rnn(g, "rnn", "f32"), build_legalizable_graph(g)])
+    model = CpuModel(translate(case.model))
+    first, second = (model.run(case.inputs)["out0"] for _ in range(2))
+    model.interpreter.reset_all_variables()
+    assert np.array_equal(model.run(case.inputs)["out0"], first) and not np.array_equal(second, first)
+    report = tac.explain(case.model, precision="f32")
+    for text in (*translate.warnings, report.summary(), report.to_text(), report.to_json(), report.to_html()):
+        assert "--resource-state or --explicit-state" in text
+    assert len(translate.warnings) == 1
 
 
 def test_shared_variable_tensor_stays_one_state(translate):
@@ -117,7 +129,7 @@ def test_shared_variable_tensor_stays_one_state(translate):
         return [previous, x, g.unary("neg", state)]
 
     case = build_case(build)
-    translated = translate(case.model)
+    translated = translate(case.model, resource_state=True)
     assert get_fallback_op_names(translated) == VARIABLE_OPS
     assert_same_sequence(case, translated)
 
@@ -135,14 +147,14 @@ def test_state_that_is_dequantized_from_fp16_zeros_carries_over(translate, tmp_p
     tensors = tuple(item.updated(is_variable=index == state_index) for index, item in enumerate(subgraph["tensors"]))
     path = write_records(tmp_path / "variable.tflite", root.updated(subgraphs=(subgraph.updated(tensors=tensors),)))
     case = case._replace(model=path.read_bytes())
-    translated = translate(case.model)
+    translated = translate(case.model, resource_state=True)
     assert not has_variable_tensor(translated)
     assert_same_sequence(case, translated)
 
 
 def test_no_op_is_decomposed_if_a_variable_tensor_would_remain(translate):
     case = build_case(lambda g: [*build_rnn(g, "rnn", "f32"), *build_integer_lstm(g)])
-    assert get_op_names(translate(case.model)) == get_op_names(case.model)
+    assert get_op_names(translate(case.model, resource_state=True)) == get_op_names(case.model)
     assert ["will fail on GPU" in message for message in translate.warnings] == [True]
     with pytest.raises(tac.TacError, match=r"tfl.unidirectional_sequence_lstm: .*--allow-approximate"):
         translate(case.model, explicit_state=True)
@@ -279,7 +291,7 @@ def test_state_and_speculated_nan_are_right_on_the_gpu(translate):
     table_name = list(case.inputs)[-2]
     table = np.abs(case.inputs[table_name])
     inputs[table_name] = np.stack([-table, table, -table])  # The branch that is not taken gives NaN.
-    translated = translate(case.model)
+    translated = translate(case.model, resource_state=True)
     assert get_fallback_op_names(translated) == VARIABLE_OPS
     verdict = tac.verify(case.model, translated, device_specs="GPU,CPU", inputs=inputs, precision="f32")
     assert [check.problem for check in verdict.checks] == [None, None]

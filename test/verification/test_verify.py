@@ -191,3 +191,55 @@ def test_a_custom_op_without_a_cpu_kernel_is_compared_on_the_gpu(gpu, tmp_path):
         tac.verify(original, original)
     assert tac.verify(original, original, device_specs="GPU,CPU", precision="f32")
     assert not tac.verify(original, swapped, device_specs="GPU,CPU", precision="f32")
+
+
+def test_the_gpu_is_checked_after_a_mismatch_on_the_cpu(gpu):
+    models = [build_case(lambda g, name=name: g.unary(name, g.input(f32(1, 8)))).model for name in ("abs", "neg")]
+    checks = tac.verify(*models, device_specs="GPU,CPU", precision="f32").checks
+    assert [(check.device, check.delegated, bool(check.problem)) for check in checks] == [
+        ("CPU", None, True),
+        ("GPU", (1, 1), True),
+    ]
+
+
+def test_summation_order_is_no_mismatch_and_loosens_no_other_output():
+    def build(axis_groups, mean_scale=1.0, other_scale=1.0):
+        def build_graph(g):
+            mean = x = g.input(f32(1, 512, 512, 2))
+            for axes in axis_groups:
+                mean = g.reduce("mean", mean, axes)
+            return [g.binary("mul", mean, mean_scale), g.binary("mul", g.slice_axis(x, 1, 0, 1), other_scale)]
+
+        return build_case(build_graph).model
+
+    original, options = build([[1, 2]]), {"inputs": {"in0": np.full((1, 512, 512, 2), 1.1)}, "calls": 1}
+    (check,) = tac.verify(original, build([[1], [2]]), **options).checks
+    assert check.problem is None and 1e-4 < check.error < check.tolerance <= 0.01
+    assert not tac.verify(original, build([[1], [2]]), tolerance=1e-4, **options)
+    assert not tac.verify(original, build([[1], [2]], mean_scale=1.02), **options)
+    assert "'out1'" in tac.verify(original, build([[1], [2]], other_scale=1.0002), **options).checks[0].problem
+
+
+def test_a_non_finite_result_is_refused_even_if_the_original_has_it(has_fp16):
+    if not has_fp16:
+        pytest.skip("the driver has no fp16")
+    model = build_case(lambda g: g.unary("square", g.input(f32(1, 8)))).model
+    options = {"device_specs": "GPU,CPU", "precision": "fp16", "compare_with_original": True}
+    _, on_gpu = tac.verify(model, model, inputs={"in0": np.full((1, 8), 300.0)}, **options).checks
+    assert (on_gpu.has_overflow, on_gpu.original_error, on_gpu.is_inherited) == (True, np.inf, False)
+
+
+def test_require_full_uses_the_measured_node_count(gpu, isolated_registry):
+    @tac.register_hardware
+    class OptimisticGpu(Gpu):
+        name = "OPTIMISTIC"
+
+        def refusal(self, op):
+            return None
+
+    model = build_case(build_legalizable_graph).model
+    options = {"device_specs": "OPTIMISTIC,CPU", "precision": "f32", "verify": True}
+    assert tac.translate(model, **options).report.translated.is_whole
+    with pytest.raises(tac.TacError, match="not fully delegated") as failure:
+        tac.translate(model, require_full=True, **options)
+    assert "1 of 2 nodes" in failure.value.details[0]

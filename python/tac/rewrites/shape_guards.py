@@ -6,12 +6,16 @@ import re
 
 import numpy as np
 
+from tac.analysis.manager import get_analysis_manager
 from tac.bindings import ir
 from tac.ir.builder import Builder
+from tac.ir.functions import get_entry_block
 from tac.ir.locations import get_location_name
+from tac.ir.ops import get_block_ops, is_compute_op, is_used
 from tac.ir.types import DYNAMIC, TensorType, shape_of, type_of
 
 _NAME_PREFIX = "shape_guard/"
+_NAME_PATTERN = re.compile(_NAME_PREFIX + r"[0-9]+(?:[/_][0-9]+)*")
 _MAX_SLICE_RANK = 5
 _SPLIT_DTYPES = ("f32", "i8", "ui8", "i16", "i32", "i64")
 """Those that the CPU kernel of every release has."""
@@ -22,10 +26,24 @@ def create_guard_location(input_index: int, context: ir.Context) -> ir.Location:
     return ir.Location.name(f"{_NAME_PREFIX}{input_index}", context=context)
 
 
-def get_guard_index(location: ir.Location) -> int | None:
-    """The index of the input whose guard has an op at `location`."""
-    match = re.fullmatch(_NAME_PREFIX + r"([0-9]{1,9})(?:[/_][0-9]+)*", get_location_name(location) or "")
-    return int(match[1]) if match else None
+def is_guard_location(location: ir.Location) -> bool:
+    return _NAME_PATTERN.fullmatch(get_location_name(location) or "") is not None
+
+
+def find_guard_ops(function: ir.Operation) -> list[ir.Operation]:
+    """Constants included."""
+    ops = get_block_ops(get_entry_block(function))
+    return [op for op in ops if is_guard_location(op.location) and len(op.results) == 1]
+
+
+def remove_guards(function: ir.Operation) -> None:
+    if ops := find_guard_ops(function):
+        get_analysis_manager().invalidate(function)
+    for op in reversed(ops):
+        if is_compute_op(op) and op.operands and op.result.type == op.operands[0].type:
+            op.result.replace_all_uses_with(op.operands[0])
+        if not is_used(op.result):
+            op.erase()
 
 
 def build_split_guard(builder: Builder, value: ir.Value) -> ir.Value | None:
