@@ -8,6 +8,7 @@ import numpy as np
 from graphs import Graph, describe_differences, read_model_bytes
 from tac.ir.ops import get_op_name, work_ops
 from tac.ir.types import TensorType
+from tac.rewrites.shape_guards import is_guard_location
 from tac.runtime.cpu import CpuModel
 from tac.support.files import InputFile
 from tac.testing import apply_once
@@ -45,9 +46,10 @@ def rewrite_case(rule, case, **options):
     return serialize_model(Model(case.module))
 
 
-def get_op_names(model):
+def get_op_names(model, with_guards=False):
     module = read_model_bytes(model).module  # Ops from a walk do not keep their module alive.
-    return [get_op_name(op).removeprefix("tfl.") for op in work_ops(module.operation)]
+    ops = [op for op in work_ops(module.operation) if with_guards or not is_guard_location(op.location)]
+    return [get_op_name(op).removeprefix("tfl.") for op in ops]
 
 
 def read_records(model):

@@ -41,7 +41,7 @@ def test_a_litertlm_keeps_its_other_sections_and_header():
     files = read_files(translated)
     assert {name: bytes(file.data) for name, file in files.items()} == {
         "section_0": ASSET,
-        "tf_lite_prefill_decode": tac.translate(CHANGED).model,
+        "tf_lite_prefill_decode": tac.translate(CHANGED, guard_shapes=False).model,
         "tf_lite_vision_encoder": UNCHANGED,
         "section_3": ASSET[::-1],
     }

@@ -45,7 +45,9 @@ def compare_resized_translations(seeds, magic_numbers, context):
                 expected = run_resized(case.model, case.inputs, process)
             except RunError:
                 continue
-            job = LiteRtLmModule(InputFile(case.model), exporter, Options(), magic_numbers, in_detail=False)
+            job = LiteRtLmModule(
+                InputFile(case.model), exporter, Options(guard_shapes=False), magic_numbers, in_detail=False
+            )
             model, report = job.transform()
             if report.rewrites:
                 try:

@@ -11,6 +11,7 @@ from tac.ir.types import TensorType
 from tac.passes import FitOpVersions
 from tac.rewriter.budget import SizeBudget, use_size_budget
 from tac.rewrites.convolution import UNIT_CONVOLUTION
+from tac.rewrites.shape_guards import is_guard_location
 from tac.tflite.releases import parse_release
 from tac.tflite.versions import VERSION_ATTRIBUTE, get_op_version
 
@@ -24,7 +25,8 @@ def translate(model, release, **options):
 
 def get_versions(model):
     module = read_model_bytes(model).module
-    return {(op.name.partition(".")[2], get_op_version(op)) for op in work_ops(module.operation)}
+    ops = [op for op in work_ops(module.operation) if not is_guard_location(op.location)]
+    return {(op.name.partition(".")[2], get_op_version(op)) for op in ops}
 
 
 @pytest.mark.parametrize(

@@ -56,8 +56,8 @@ def test_rewritten_graphs_reject_resized_inputs_and_keep_their_delegation(seed):
 
 @pytest.mark.parametrize("device", ["GPU", "XNNPACK", "QUALCOMM_HTP"])
 def test_the_summary_names_the_guarded_input_of_a_fully_delegated_model(device):
-    case = build_case(lambda g: g.op("add_n", [g.unary("tanh", g.input(f32(1, 8)))] * 2, f32(1, 8)))
-    result = translate(case.model, device_specs=[device, "CPU"], require_full=True)
+    case = build_case(lambda g: g.unary("tanh", g.input(f32(-1, 8), values=np.ones((1, 8), np.float32))))
+    result = translate(case.model, device_specs=[device, "CPU"], input_shapes={"in0": (1, 8)}, require_full=True)
     assert "shapes: the static dimensions of 'in0' can no longer be resized" in result.report.summary()
     assert "can no longer be resized" in result.report.to_html()
     assert run_resized(case.model, case.inputs, "in0", (2, 4))
@@ -78,7 +78,7 @@ def test_an_input_of_cpu_ops_does_not_pass_through_the_gpu():
 
     case = build_case(build)
     result = translate(case.model)
-    assert get_op_names(result.model)[-3:] == ["shape", "sub", "gather"]
+    assert get_op_names(result.model, with_guards=True)[-3:] == ["shape", "sub", "gather"]
     assert "3 nodes of shape guards" in result.report.summary()
     assert run_resized(result.model, case.inputs, "in0", (2, 4)) is None
 
