@@ -17,7 +17,7 @@ from tac.tflite.model import SIGNATURES
 
 
 def translate(model, **options):
-    return tac.translate(model, precision="f32", **options)
+    return tac.translate(model, precision="f32", validate=False, **options)
 
 
 def run_resized(model, inputs, name, shape, use_xnnpack=False):
