@@ -48,7 +48,7 @@ def test_indices_span_their_table_and_masks_are_padded():
         return [embeddings, g.cast(g.input(i32(1, 64)), "f32")]
 
     (sample,) = generate_samples(build_case(build))
-    assert 900 < get_input(sample).max() < 1000
+    assert np.median(get_input(sample)) < 100 < 900 < get_input(sample, call_index=1).max() < 1000
     assert get_input(sample, "in1").tolist() == [[1] * 22 + [0] * 42]
     assert get_input(sample, "in1", 1).all()
 

@@ -30,7 +30,7 @@ from tac.tflite.signatures import EntryPoint
 from tac.tflite.writer import export_model
 
 _MAX_GENERATED_CALLS = 2
-"""Token ids span their table in one call. In the other they are small, as special tokens usually are."""
+"""Token ids are common ones in the first call, and rare or special ones in the second."""
 _MAX_FINITE = 3e38
 """Some CPU kernels clamp an infinity to the largest f32."""
 

@@ -17,9 +17,9 @@ from tac.support.arrays import Array
 _MAX_UNIT_CONVERSION = 1 / 128 + 1e-4
 """A smaller scale, such as 1/127.5, 1/255 or 1/32768, converts units, and so shows the input's range."""
 _PCM_DEVIATION, _MAX_PCM = 8000, 32767
-_MAX_SPECIAL_TOKEN, _MAX_SMALL_INDEX = 4, 16
+_SPECIAL_TOKEN_COUNT = 4
 INTEGER_PATTERN_COUNT = 3
-"""Consecutive calls have right-padded masks, full masks with special tokens, and random masks."""
+"""Consecutive calls have right-padded masks, full masks with rare tokens, and random masks."""
 
 
 class Preprocessing(NamedTuple):
@@ -82,6 +82,16 @@ class _Range(NamedTuple):
 
 def _generate_constant_rows(rng: np.random.Generator, shape: _Shape) -> Array:
     return np.broadcast_to(rng.random((*shape[:-1], 1)[: len(shape)]), shape)
+
+
+def _generate_indices(bound: int, shape: _Shape, rng: np.random.Generator, are_rare: bool) -> Array:
+    """Token ids follow Zipf's law. Rare ones span the table, and end with the special tokens, where peaks are common."""
+    if not are_rare:
+        return np.floor(np.exp(rng.uniform(0, np.log(bound + 1), shape))).clip(1, bound) - 1
+    indices = np.asarray(rng.integers(0, bound, shape))
+    if indices.size > 2 * _SPECIAL_TOKEN_COUNT:
+        indices.flat[-_SPECIAL_TOKEN_COUNT:] = np.arange(_SPECIAL_TOKEN_COUNT) % bound
+    return indices
 
 
 def _generate_pcm(rng: np.random.Generator, shape: _Shape) -> Array:
@@ -212,8 +222,7 @@ class _Generator:
         self.has_integer_patterns, pattern = True, call_index % INTEGER_PATTERN_COUNT
         if index_bound:
             type_bound = np.iinfo(spec.dtype).max + 1 if spec.dtype.kind in "iu" else index_bound
-            bound = min(index_bound, type_bound, (index_bound, _MAX_SPECIAL_TOKEN, _MAX_SMALL_INDEX)[pattern])
-            return "seeded indices", rng.integers(0, bound, spec.shape)
+            return "seeded indices", _generate_indices(min(index_bound, type_bound), spec.shape, rng, pattern == 1)
         length = (spec.shape or (1,))[-1]
         is_kept = (np.arange(length) <= length // 3, np.ones(length, bool), rng.random(spec.shape) < 0.5)[pattern]
         return "padded masks", np.resize(is_kept, spec.shape)

@@ -64,6 +64,18 @@ def compute_weight_statistics(weights: Array) -> WeightStatistics:
     return WeightStatistics(column_sums / len(rows), (rows != 0).mean(0), row_sums / columns.shape[1])
 
 
+class _WeightSummary(NamedTuple):
+    """Tensors that take the place of the weights."""
+
+    squares: int
+    """With the squared input, they give `Q / 2`."""
+    densities: int
+    """With the input's nonzero marks, they give `N / 3`."""
+    factors: int | None
+    """The factor of `sqrt(Q)` for each output channel, if those were averaged."""
+    channel_count: int
+
+
 class Layer:
     """Builds one layer on `inputs`, which are f32 tensors that hold fp16 values."""
 
@@ -85,19 +97,19 @@ class Layer:
         source = inputs[self._input_index]
         total = self._apply(source, inputs[self._weights_index], self._shape[-1])
         squares = editor.add_elementwise("square", source)
-        weight_squares, densities, row_factors, channel_count = self._describe_weights(weights)
-        spread = editor.add_elementwise("sqrt", self._apply(squares, weight_squares, channel_count))
-        if row_factors is not None:
-            spread = editor.add_elementwise("mul", spread, row_factors)
-        term_count = self._apply(self._mark_nonzero(squares), densities, channel_count)
+        summary = self._summarize_weights(weights)
+        row_spread = editor.add_elementwise("sqrt", self._apply(squares, summary.squares, summary.channel_count))
+        spread = (
+            editor.add_elementwise("mul", row_spread, summary.factors) if summary.factors is not None else row_spread
+        )
+        term_count = self._apply(self._mark_nonzero(squares), summary.densities, summary.channel_count)
         step_count = editor.add_elementwise("sub", term_count, editor.get_scalar(1 / 3), **_activate("RELU"))
         error = _add_rounding_error(editor, editor.add_elementwise("add", total, spread))
         if self._thread_count > 1:
             step_count = editor.add_elementwise("mul", step_count, editor.get_scalar(1 / self._thread_count))
-        error_growth = editor.add_elementwise("sqrt", step_count)
-        error = editor.add_elementwise("mul", error, error_growth)
+        error = editor.add_elementwise("mul", error, editor.add_elementwise("sqrt", step_count))
         if self._count_terms() > _MIN_ABSORBING_TERMS * self._thread_count:
-            error = editor.add_elementwise("add", error, self._build_absorption(total, spread, error_growth))
+            error = editor.add_elementwise("add", error, self._build_absorption(total, row_spread, summary))
         if weights is not None and weights.size <= _MAX_SCANNED_ELEMENTS and (weights == np.sign(weights)).all():
             # Counting is exact in fp16, and shows in a result that needs no rounding.
             is_inexact = self._mark_nonzero(editor.add_elementwise("square", _add_rounding_error(editor, total)))
@@ -113,13 +125,20 @@ class Layer:
             return shape[-1 if self._options.get("adj_y") else -2]
         return math.prod(shape) // max(self._shape[-1], 1)
 
-    def _build_absorption(self, total: int, spread: int, error_growth: int) -> int:
+    def _build_absorption(self, total: int, row_spread: int, summary: _WeightSummary) -> int:
         """The error of `total` from the terms that it absorbs."""
-        build, scalar = self._editor.add_elementwise, self._editor.get_scalar
-        ratio = build("div", build("abs", total), build("add", spread, scalar(1e-30)))
-        # `spread` is an estimate, but S**2 / Q cannot exceed the number of terms that one thread adds.
-        ratio = build("minimum", ratio, build("mul", error_growth, scalar(math.sqrt(6))))
-        loss = build("mul", build("square", ratio), build("mul", ratio, scalar(_ABSORPTION)))
+        editor, build, scalar = self._editor, self._editor.add_elementwise, self._editor.get_scalar
+        magnitude = (
+            build("abs", total) if summary.factors is None else build("abs", build("div", total, summary.factors))
+        )
+        # `Q` is an estimate, which is far too small for a sum that a few large terms dominate. The sum of the terms'
+        # magnitudes, with the same averaged weights, bounds the effective term count.
+        squares = editor.get_stored_array(summary.squares)
+        weights = build("sqrt", summary.squares) if squares is None else editor.add_constant(np.sqrt(squares))
+        bound = self._apply(build("abs", self._inputs[self._input_index]), weights, summary.channel_count)
+        magnitude = build("minimum", magnitude, build("mul", bound, scalar(math.sqrt(2))))
+        ratio = build("div", magnitude, build("add", row_spread, scalar(1e-30)))
+        loss = build("mul", build("square", ratio), build("mul", ratio, scalar(_ABSORPTION / self._thread_count**1.5)))
         return build("sub", build("div", total, build("add", loss, scalar(1))), total)
 
     def _get_bias(self) -> int:
@@ -128,8 +147,7 @@ class Layer:
     def _mark_nonzero(self, squares: int) -> int:
         return self._editor.add_elementwise("mul", squares, self._editor.get_scalar(1e30), **_activate("RELU_N1_TO_1"))
 
-    def _describe_weights(self, weights: Array | None) -> tuple[int, int, int | None, int]:
-        """The weights that give `Q / 2` and `N / 3`, a factor of `sqrt(Q)` for each channel, and their channels."""
+    def _summarize_weights(self, weights: Array | None) -> _WeightSummary:
         editor, tensor = self._editor, self._inputs[self._weights_index]
         shape, input_shape = editor.get_shape(tensor), editor.get_shape(self._inputs[self._input_index])
         is_grouped = self._name == "depthwise_conv_2d" or (self._name == "conv_2d" and shape[-1] != input_shape[-1])
@@ -137,14 +155,15 @@ class Layer:
             columns, densities, rows = compute_weight_statistics(weights)
             arrays = (columns / 2).reshape(1, *shape[1:]), (densities / 3).reshape(1, *shape[1:])
             squares, marks, factors = (
-                editor.add_constant(array.astype(np.float32)) for array in (*arrays, np.sqrt(rows / (rows.mean() or 1)))
+                editor.add_constant(array.astype(np.float32))
+                for array in (*arrays, np.sqrt(rows / (rows.mean() or 1) + 1e-12))
             )
-            return squares, marks, factors, 1
+            return _WeightSummary(squares, marks, factors, 1)
         if weights is not None and is_grouped:
             squares, marks = (
                 editor.add_constant(item.astype(np.float32)) for item in (weights**2 / 2, (weights != 0) / 3)
             )
-            return squares, marks, None, self._shape[-1]
+            return _WeightSummary(squares, marks, None, self._shape[-1])
         squares = editor.add_elementwise("square", tensor)
         marks = self._mark_nonzero(squares)
         if not is_grouped:
@@ -156,7 +175,7 @@ class Layer:
             )
         squares = editor.add_elementwise("mul", squares, editor.get_scalar(1 / 2))
         marks = editor.add_elementwise("mul", marks, editor.get_scalar(1 / 3))
-        return squares, marks, None, self._shape[-1] if is_grouped else 1
+        return _WeightSummary(squares, marks, None, self._shape[-1] if is_grouped else 1)
 
     def _apply(self, source: int, weights: int, channel_count: int) -> int:
         """The layer on other operands, without its bias and its activation."""

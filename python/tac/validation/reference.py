@@ -11,6 +11,7 @@ from tac.runtime.cpu import RunError, Signature
 from tac.runtime.samples import Sample, SampleSource
 from tac.validation.metric import compute_error, compute_magnitude
 from tac.validation.runner import Outputs, Runner
+from tac.verification.comparison import is_comparable
 
 COST_BUDGET = 2e10
 """The multiply-adds for all calls of one model, which bounds the time. The cheapest signature gets a call anyway."""
@@ -35,6 +36,12 @@ class Reference:
     expected: list[Outputs]
     """By sample."""
     skipped_signatures: list[str]
+
+    def find_incomparable_outputs(self) -> list[str]:
+        """The names of the outputs that have no finite element for any primary sample."""
+        primary = [outputs for sample, outputs in zip(self.samples, self.expected, strict=True) if sample.is_primary]
+        arrays = [item for outputs in primary for call in outputs for item in call.items()]
+        return sorted({name for name, _ in arrays} - {name for name, array in arrays if is_comparable(array)})
 
     def compute_errors(self, sample_index: int, outputs: Outputs) -> Errors:
         sample, errors = self.samples[sample_index], Errors()

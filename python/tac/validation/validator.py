@@ -187,6 +187,8 @@ class Validator:
             return
         if skipped := reference.skipped_signatures:
             result.unchecked.append(f"the signatures {', '.join(skipped)}, which would take too long")
+        if names := reference.find_incomparable_outputs():
+            result.unchecked.append(f"the output '{names[0]}', which has no finite element in the original")
         # The simulation shows an unsound rewrite too, if less precisely.
         indices = range(1 if self.is_large and output.executable.has_fp16 else len(reference.samples))
         try:
