@@ -75,3 +75,10 @@ def test_dynamic_range_layer_does_not_quantize_its_input():
     case = build_case(lambda g: g.linear(add_values(g, x), g.constant(weights, tensor.quantization), g.none()))
     assert run_on_cpu(case.model, case.inputs)["out0"][0, 1] == 0
     assert run_simulation(case).tolist() == x
+
+
+@pytest.mark.parametrize("use_xnnpack", [False, True])
+def test_softmax_of_a_row_that_starts_with_a_masked_slice_is_nan(use_xnnpack):
+    scores = [[-1e9] * 4 + [0, 1], [-1e9] * 3 + [0, 1, 2]]
+    case = build_case(lambda g: g.unary("softmax", add_values(g, scores), beta=1.0))
+    assert np.isnan(run_simulation(case, use_xnnpack=use_xnnpack)).all(1).tolist() == [True, False]

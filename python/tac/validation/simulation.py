@@ -22,6 +22,7 @@ from tac.validation.executable import Arithmetic, Executable, OperatorInfo, get_
 
 _MAX_ROUNDED_ELEMENTS = 1 << 16
 """A larger constant is not copied unless rounding it matters: the results of the operators that read it are rounded."""
+_SLICE_SIZE = 4
 _MAX_DEQUANTIZED_BYTES = 1 << 30
 """Further quantized weights stay as they are, and their layers run on the CPU's quantized kernels."""
 
@@ -90,8 +91,8 @@ class _Simulator:
             self._read(tensor, in_float, is_weights=index == weights_index)
             for index, tensor in enumerate(operator["inputs"])
         ]
-        if name == "softmax" and self._clamps_softmax_input:
-            inputs[0] = editor.add_elementwise("maximum", inputs[0], editor.get_scalar(-FP16_MAX))
+        if name == "softmax" and in_float and editor.get_shape(inputs[0]):
+            inputs[0] = self._prepare_scores(inputs[0])
         results = [
             result
             for result in operator["outputs"]
@@ -116,6 +117,18 @@ class _Simulator:
                 self._on_device[result] = editor.add_rounding(tensor, result)
             else:
                 editor.add_operator("quantize", [editor.add_rounding(tensor)], result)
+
+    def _prepare_scores(self, scores: int) -> int:
+        """Softmax keeps a running maximum, so a row whose first slice is all -inf becomes NaN, unless it is clamped."""
+        editor, shape = self._editor, self._editor.get_shape(scores)
+        if self._clamps_softmax_input:
+            return editor.add_elementwise("maximum", scores, editor.get_scalar(-FP16_MAX))
+        sizes = [-1] * (len(shape) - 1) + [min(shape[-1], _SLICE_SIZE)]
+        operands = [scores, editor.add_ints([0] * len(shape)), editor.add_ints(sizes)]
+        first = editor.add_operator("slice", operands, editor.add_tensor((*shape[:-1], sizes[-1])))
+        operands = [first, editor.add_ints([len(shape) - 1])]
+        maxima = editor.add_operator("reduce_max", operands, editor.add_tensor((*shape[:-1], 1)), keep_dims=True)
+        return editor.add_elementwise("add", scores, editor.add_elementwise("mul", maxima, editor.get_scalar(0)))
 
     def _count_elements(self, tensor: int) -> int:
         return math.prod(self._editor.get_shape(tensor))
