@@ -10,6 +10,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from tac.analysis.input_offsets import find_rows_with_input_offset
 from tac.analysis.manager import get_analysis_manager
 from tac.analysis.normalization import FusedNormalization, match_fused_normalization
 from tac.analysis.overflow import find_constant_expressions, find_precision_limits, find_saturating_overflows
@@ -21,7 +22,6 @@ from tac.analysis.value_ranges import Interval, ValueRanges, is_real
 from tac.bindings import ir
 from tac.ir.attributes import SKIP_ANNOTATION
 from tac.ir.builder import Builder
-from tac.ir.data_movement import DATA_MOVEMENT_OPS
 from tac.ir.functions import get_entry_block
 from tac.ir.identity import OpMap, OpSet
 from tac.ir.locations import get_location_key, get_location_name
@@ -59,8 +59,6 @@ _INACCURATE = Unsupported("in simulated fp16 the op makes an output wrong", "fp1
 
 _ANCHOR_OPS = {f"tfl.{name}" for name in ("mean", "softmax", "sum")}
 """Every safe form replaces an expression that has one of these."""
-_TRANSPARENT_OPS = DATA_MOVEMENT_OPS | {f"tfl.{name}" for name in "abs add cast dequantize div mul relu sub".split()}
-"""These pass a large mean on from an input."""
 _Measure = TypeVar("_Measure")
 
 
@@ -144,7 +142,7 @@ class PrecisionLegalizer:
 
     def _center_normalizations(self, chains: Sequence[FusedNormalization], mean_ratios: Sequence[float]) -> None:
         arguments = [value for value in get_entry_block(self._function).arguments if type_of(value).element == "f32"]
-        offset_rows = _find_values_fed_by_inputs(self._get_ops(), arguments)
+        offset_rows = find_rows_with_input_offset(self._get_ops(), arguments) if chains else set()
         needs_centering = OpSet(
             chain.result
             for chain, ratio in zip(chains, mean_ratios, strict=True)
@@ -298,16 +296,3 @@ def _get_tensor_name(value: ir.Value) -> str:
         return get_location_name(op.location) or get_op_name(op)
     index: int = ir.BlockArgument(value).arg_number
     return get_interface_tensor_names(value.owner.owner.operation, "inputs", None)[index]
-
-
-def _find_values_fed_by_inputs(ops: Sequence[ir.Operation], arguments: Sequence[ir.Value]) -> set[ir.Value]:
-    """The values whose mean a float input controls directly, so that samples say nothing about it."""
-    values = set(arguments)
-    for op in ops:
-        if (
-            get_op_name(op) in _TRANSPARENT_OPS
-            and not values.isdisjoint(op.operands)
-            and not match_fused_normalization(op)
-        ):
-            values.update(op.results)
-    return values
