@@ -25,6 +25,7 @@ from tac.ir.matchers import (
     get_real_constant,
     get_reduced_axes,
     get_scalar,
+    match_producer,
     skip_reshapes,
 )
 from tac.ir.ops import get_attribute, get_op_name, get_producer, get_users
@@ -81,8 +82,7 @@ def match_fused_normalization(op: ir.Operation) -> FusedNormalization | None:
     """The chain whose last op is `op`, if it has exactly the form and the use counts that the kernel needs."""
 
     def match(value: ir.Value, name: str, user_count: int = 1) -> ir.Operation:
-        producer = get_producer(value)
-        if producer is None or get_op_name(producer) != name or get_activation(producer) != "NONE":
+        if (producer := match_producer(value, name)) is None:
             raise _Mismatch
         if len({user.results[0] if len(user.results) else None for user in get_users(value)}) != user_count:
             raise _Mismatch
@@ -135,6 +135,8 @@ def match_power_of_two_scale(op: ir.Operation) -> ir.Operation | None:
         if len(users) != 1 or get_op_name(users[0]) != name or not is_valid(get_scalar(users[0].operands[1]) or 0):
             return None
         (op,) = users
+        if get_activation(op) != "NONE":
+            return None
     rounded = [user.result for user in get_users(op.result) if get_op_name(user) == "tfl.floor"]
     return next((user for value in rounded for user in get_users(value) if get_op_name(user) == "tfl.pow"), None)
 

@@ -39,17 +39,17 @@ def get_scalar(value: ir.Value) -> float | None:
 
 
 def get_power(op: ir.Operation) -> float | None:
-    """The exponent of an op that raises operand 0 to a constant power."""
+    """The exponent of an op that raises operand 0 to a constant power. None if a fused activation clamps it."""
     name = get_op_name(op)
     if name == "tfl.mul":
-        return 2 if op.operands[0] == op.operands[1] else None
+        return 2 if op.operands[0] == op.operands[1] and get_activation(op) in ("NONE", "RELU") else None
     return get_scalar(op.operands[1]) if name == "tfl.pow" else _POWERS.get(name)
 
 
 def match_producer(value: ir.Value | None, name: str) -> ir.Operation | None:
-    """The producer of `value`, if its op name is `name`."""
+    """The producer of `value`, if its op name is `name` and it has no fused activation."""
     op = None if value is None else get_producer(value)
-    return op if op is not None and get_op_name(op) == name else None
+    return op if op is not None and get_op_name(op) == name and get_activation(op) == "NONE" else None
 
 
 def skip_reshapes(value: ir.Value) -> ir.Value:

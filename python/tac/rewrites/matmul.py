@@ -53,7 +53,7 @@ def add_computed_bias(op: ir.Operation, build: Rewriter) -> Replacement:
     result, source = type_of(op.results[0]), get_producer(bias)
     require(len(operands) == (3 if get_op_name(op) == "tfl.transpose_conv" else 2), "the bias operand is absent")
     require(result.element == "f32", f"the result has type {result.element}; expected f32")
-    require(result.shape and result.shape[-1] != DYNAMIC, "the channel batch_size of the result is dynamic")
+    require(result.shape and result.shape[-1] != DYNAMIC, "the channel count of the result is dynamic")
     require(
         (source is None or not is_constant(source)) and get_dequantized_constant(bias) is None,
         f"operand {len(operands)} (the bias) is constant or absent",

@@ -78,7 +78,7 @@ def has_zero_mean(rows: ir.Value) -> bool:
     """Whether `rows` is the input that one of this module's rules builds for the fused kernel to have no mean."""
     op = get_producer(rows)
     name = None if op is None else get_op_name(op)
-    if op is None or name not in ("tfl.mul", "tfl.sub"):
+    if op is None or name not in ("tfl.mul", "tfl.sub") or get_activation(op) != "NONE":
         return False
     source = get_producer(op.operands[name == "tfl.sub"])
     if source is None or name == "tfl.sub":

@@ -24,6 +24,7 @@ from tac.ir.matchers import (
     get_real_constant,
     get_reduced_axes,
     get_scalar,
+    match_producer,
     skip_reshapes,
 )
 from tac.ir.ops import get_attribute, get_op_name, get_producer, get_users
@@ -35,6 +36,12 @@ from tac.support.arrays import FP16_MAX
 FP16_MIN_NORMAL = 2.0**-14
 _SCALED_ROW_PEAK = 32
 """Differences of such values have squares well within fp16's range."""
+_MIN_OVERFLOWING_ROOT = 2.0**64
+"""Its square is infinite in f32. In fp16 it is infinite itself."""
+_MAX_F32_EXPONENT = 127
+_MAX_MEAN_AMPLIFICATION = 1024
+"""A mean is subnormal in fp16 long before the sum is. Up to this factor, its rounding error stays below 2^-15."""
+_SCALED_TERM_PEAK = 4096
 _MAX_DEPTH = 10
 _BINARY = ("tfl.add", "tfl.div", "tfl.maximum", "tfl.mul", "tfl.sub")
 _SHAPE_OPS = (*RESHAPES, "tfl.broadcast_to")
@@ -130,17 +137,20 @@ def scale_ranked_distances(op: ir.Operation, build: Rewriter) -> Replacement:
         ranked_axis = [axis for axis in range(len(shape)) if axis not in axes][ranked_axis]
     difference = _build_squared_operand(build, squared)
     # The winner's largest component is within a factor of sqrt(N) of the extreme one.
-    extreme = build.reduce(
-        "reduce_min" if selects_smallest else "reduce_max", _compute_row_peak(build, difference, axes), [ranked_axis]
-    )
+    peaks = _compute_row_peak(build, difference, axes)
+    extreme = build.reduce("reduce_min" if selects_smallest else "reduce_max", peaks, [ranked_axis])
     logarithm = build.binary("mul", build.unary("log", extreme), 1 / math.log(2))
     exponent = build.unary("floor", build.binary("sub", logarithm, 0.5))
-    scale = _build_power_of_two(build, exponent)
+    scale = _build_power_of_two(build, build.binary("minimum", exponent, _MAX_F32_EXPONENT))
     scaled = build.binary("div", difference, scale)
     # A component that exceeds the limit belongs to a row that cannot win, with or without the clamp.
     limit = 4 * math.sqrt(_count_reduced_elements(source))
     scaled = build.binary("minimum", build.unary("abs", scaled), limit)
-    distances = build.reshape(build.reduce("mean", build.binary("mul", scaled, scaled), axes), shape_of(value))
+    distances = build.reduce("mean", build.binary("mul", scaled, scaled), axes)
+    # Infinite distances tie with one another, above all finite ones. No scale can order them.
+    is_infinite = build.binary("greater_equal", peaks, _MIN_OVERFLOWING_ROOT)
+    distances = build.select(is_infinite, build.full((), 2 * limit**2, type_of(value)), distances)
+    distances = build.reshape(distances, shape_of(value))
     is_negated = selects_smallest != (get_op_name(op) == "tfl.arg_min")
     return build.like(
         op, [build.unary("neg", distances) if is_negated else distances, op.operands[1]], type_of(op.result)
@@ -149,30 +159,37 @@ def scale_ranked_distances(op: ir.Operation, build: Rewriter) -> Replacement:
 
 @rule("div", "mul", operand_producers=[{0: ("sum", *RESHAPES)}, {1: ("sum", *RESHAPES)}])
 def scaled_sum_to_mean(op: ir.Operation, build: Rewriter) -> Replacement:
-    """A `sum` that is then scaled down by a constant, or divided by another sum, becomes a `mean`."""
+    """A `sum` that is then scaled down by a constant, or divided by another sum, becomes a `mean`.
+
+    Where the mean could underflow although the result does not, it is taken of scaled rows.
+    """
     require(type_of(op.result).element == "f32", "the op is not on f32")
     is_division = get_op_name(op) == "tfl.div"
     total, other = op.operands
     if not is_division and get_real_constant(total) is not None:
         total, other = other, total
     source, constant = get_producer(skip_reshapes(total)), get_real_constant(other)
-    if source is None or get_op_name(source) != "tfl.sum" or not (axes := get_reduced_axes(source)):
+    if source is None or get_op_name(source) != "tfl.sum" or not get_reduced_axes(source):
         raise MatchFailure("no operand is a sum over constant axes")
     count = _count_reduced_elements(source)
     require(count > 1 and shape_of(total).count(DYNAMIC) <= 1, "the sum has one term, or a dynamic shape")
-    mean = build.op(
-        "mean",
-        [source.operands[0], build.ints(axes)],
-        type_of(source.result),
-        keep_dims=bool(get_attribute(source, "keep_dims")),
-    )
-    mean = build.reshape(mean, shape_of(total))
     if constant is None:
         require(is_division and _is_count(other), "operand 1 is neither a constant nor a sum")
-        return build.like(op, [mean, _build_mean_count(build, other, count)], type_of(op.result))
+        is_scaled = count > _MAX_MEAN_AMPLIFICATION
+        (mean, scale), (divisor, divisor_scale) = (
+            _build_mean(build, item, count, is_scaled) for item in (total, other)
+        )
+        if scale is None or divisor_scale is None:
+            return build.like(op, [mean, divisor], type_of(op.result))
+        quotients = build.binary("div", mean, divisor), build.binary("div", scale, divisor_scale)
+        return build.binary("mul", *quotients, get_activation(op))
     with np.errstate(divide="ignore"):
         factor = count * (1 / constant.astype(np.float64) if is_division else constant.astype(np.float64))
     require((np.abs(factor) < min(count, FP16_MAX)).all(), "the constant does not scale the sum down")
+    mean, scale = _build_mean(build, total, count, bool((np.abs(factor) > _MAX_MEAN_AMPLIFICATION).any()))
+    if scale is not None:
+        mantissa = build.binary("mul", mean, build.constant(np.asarray(factor / _SCALED_TERM_PEAK, np.float32)))
+        return build.binary("mul", mantissa, scale, get_activation(op))
     if np.allclose(factor, 1, rtol=2e-7, atol=0) and shape_of(total) == shape_of(op.result):
         return apply_activation(build, mean, get_activation(op))
     return build.binary("mul", mean, build.constant(np.asarray(factor, np.float32)), get_activation(op))
@@ -186,18 +203,34 @@ def _is_count(value: ir.Value) -> bool:
     return op is not None and get_op_name(op) == "tfl.sum" and bool(get_reduced_axes(op))
 
 
-def _build_mean_count(build: Rewriter, value: ir.Value, count: int) -> ir.Value:
-    """`value / count`, for a value for which `_is_count` holds."""
+def _build_mean(
+    build: Rewriter, value: ir.Value, count: int, is_scaled: bool, floor: float = FP16_MIN_NORMAL
+) -> tuple[ir.Value, ir.Value | None]:
+    """`value / count`, for a value for which `_is_count` holds, and no scale.
+
+    With `is_scaled`, that times `_SCALED_TERM_PEAK / scale`, and `scale`: each row's peak, but at least `floor`.
+    """
     op = value.owner.operation
     if get_op_name(op) == "tfl.sum":
-        mean = build.op("mean", list(op.operands), type_of(value), keep_dims=bool(get_attribute(op, "keep_dims")))
-        return multiply(build, mean, _count_reduced_elements(op) / count)
-    operand = _build_mean_count(build, op.operands[0], count)
+        (terms, axes), scale, keep_dims = op.operands, None, bool(get_attribute(op, "keep_dims"))
+        if is_scaled:
+            require(shape_of(value).count(DYNAMIC) <= 1, "a sum has several dynamic dimensions")
+            scale = compute_row_scale(build, terms, list(get_reduced_axes(op) or ()), floor)
+            terms = multiply(build, build.binary("div", terms, scale), _SCALED_TERM_PEAK)
+            scale = build.reshape(scale, shape_of(value))
+        mean = build.op("mean", [terms, axes], type_of(value), keep_dims=keep_dims)
+        return multiply(build, mean, _count_reduced_elements(op) / count), scale
     if get_op_name(op) in RESHAPES:
-        return build.reshape(operand, shape_of(value))
+        mean, scale = _build_mean(build, op.operands[0], count, is_scaled, floor)
+        return build.reshape(mean, shape_of(value)), None if scale is None else build.reshape(scale, shape_of(value))
     require(get_activation(op) == "NONE", "the divisor has a fused activation")
-    bound = (get_scalar(op.operands[1]) or 0.0) / count
-    return _replace_zeros(build, build.binary(get_op_name(op).removeprefix("tfl."), operand, bound), bound)
+    epsilon = get_scalar(op.operands[1]) or 0.0
+    require(math.isfinite(epsilon), f"the divisor's bound is {epsilon}")
+    mean, scale = _build_mean(build, op.operands[0], count, is_scaled, max(floor, abs(epsilon)))
+    number = epsilon / count * (_SCALED_TERM_PEAK if is_scaled else 1)
+    bound = build.full(shape_of(op.operands[1]), number, type_of(value))
+    bound = bound if scale is None else build.binary("div", bound, scale)
+    return _replace_zeros(build, build.binary(get_op_name(op).removeprefix("tfl."), mean, bound), number), scale
 
 
 def _replace_zeros(build: Builder, value: ir.Value, epsilon: float) -> ir.Value:
@@ -216,13 +249,13 @@ def _count_reduced_elements(op: ir.Operation) -> int:
 
 def _match_negation(op: ir.Operation) -> ir.Value | None:
     is_negation = get_op_name(op) == "tfl.neg" or (get_op_name(op) == "tfl.mul" and get_scalar(op.operands[1]) == -1)
-    return op.operands[0] if is_negation and get_activation(op) == "NONE" else None
+    is_match = is_negation and get_activation(op) == "NONE" and shape_of(op.operands[0]) == shape_of(op.result)
+    return op.operands[0] if is_match else None
 
 
 def _get_squared_key(value: ir.Value) -> _Squared:
-    op = get_producer(value)
-    is_difference = op is not None and get_op_name(op) == "tfl.sub" and get_activation(op) == "NONE"
-    return tuple(op.operands) if op is not None and is_difference else (value,)
+    difference = match_producer(value, "tfl.sub")
+    return (value,) if difference is None else tuple(difference.operands)
 
 
 def _match_sum_of_squares(op: ir.Operation) -> _Squared | None:
