@@ -14,7 +14,7 @@ func.func @remove_neutral_operand_matches(%x: tensor<2x4xf32>) -> tensor<2x4xf32
 
 // CHECK-LABEL: "remove_neutral_operand_does_not_match"
 // CHECK: tfl.add
-// REMARK: remove_neutral_operand does not match: a user depends on the sign of a zero
+// REMARK: remove_neutral_operand does not match: a later op may depend on the sign of a zero
 func.func @remove_neutral_operand_does_not_match(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {
   %0 = "tfl.pseudo_const"() {value = dense<0.0> : tensor<4xf32>} : () -> tensor<4xf32>
   %1 = "tfl.add"(%x, %0) {fused_activation_function = "NONE"} : (tensor<2x4xf32>, tensor<4xf32>) -> tensor<2x4xf32>

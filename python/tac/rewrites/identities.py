@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tac.bindings import ir
+from tac.ir.builder import COMPARISONS
 from tac.ir.constants import get_constant_array, get_constant_ints, is_weight_dequantize
+from tac.ir.functions import is_private
 from tac.ir.matchers import get_activation, get_real_constant
-from tac.ir.ops import get_op_name, get_producer, get_users, is_constant
+from tac.ir.ops import get_op_name, get_producer, get_users, has_side_effects, is_constant
 from tac.ir.types import shape_of, type_of
 from tac.rewriter.rule import MatchFailure, Replacement, Rewriter, require, require_static, rule
 from tac.rewrites.arithmetic import apply_activation
@@ -22,7 +26,24 @@ _NEUTRAL_ELEMENTS = {
 _COMMUTATIVE_OPS = ("tfl.add", "tfl.mul", "tfl.logical_and", "tfl.logical_or")
 _ACTIVATIONS = {"tfl.relu": "RELU", "tfl.relu6": "RELU6", "tfl.relu_n1_to_1": "RELU_N1_TO_1"}
 _OPS_WITH_ACTIVATION = ("add", "sub", "mul", "conv_2d", "depthwise_conv_2d", "fully_connected")
-_SIGN_SENSITIVE_OPS = ("tfl.atan2", "tfl.bitcast", "tfl.div", "tfl.floor_div", "tfl.pow", "tfl.rsqrt")
+_SIGN_SENSITIVE_OPERANDS = {
+    "tfl.atan2": (0, 1),
+    "tfl.bitcast": (0,),
+    "tfl.div": (1,),
+    "tfl.floor_div": (1,),
+    "tfl.pow": (0,),
+    "tfl.rsqrt": (0,),
+}
+_SIGN_INDEPENDENT_OPS = frozenset(
+    f"tfl.{name}"
+    for name in (
+        *COMPARISONS,
+        *"abs batch_matmul conv_2d cos depthwise_conv_2d exp fully_connected log logistic mean quantize softmax square "
+        "squared_difference sum transpose_conv".split(),
+    )
+)
+"""Their results are the same for 0.0 and -0.0."""
+_MAX_SEARCHED_VALUES = 256
 
 
 def _is_filled_with(value: ir.Value, number: float) -> bool:
@@ -39,9 +60,26 @@ def _is_filled_with(value: ir.Value, number: float) -> bool:
     return bool(array.flat[0] == number and (array == number).all())
 
 
+def _may_observe_zero_sign(value: ir.Value) -> bool:
+    """Whether replacing 0.0 by -0.0 in `value` may change more than the sign of a zero output."""
+    pending, visited = [value], {value}
+    while pending and len(visited) <= _MAX_SEARCHED_VALUES:
+        for use in pending.pop().uses:
+            user = use.owner.operation
+            name = get_op_name(user)
+            if name in _SIGN_INDEPENDENT_OPS or (name == "func.return" and not is_private(user.parent)):
+                continue
+            is_opaque = not name.startswith("tfl.") or not len(user.results) or len(user.regions)
+            if is_opaque or has_side_effects(user) or use.operand_number in _SIGN_SENSITIVE_OPERANDS.get(name, ()):
+                return True
+            pending += [result for result in user.results if result not in visited]
+            visited.update(user.results)
+    return bool(pending)
+
+
 @rule(*_NEUTRAL_ELEMENTS)
 def remove_neutral_operand(op: ir.Operation, build: Rewriter) -> Replacement:
-    """`x + 0`, `x * 1` and the like become `x`. A zero keeps its sign, so the ops that read that sign are excluded."""
+    """`x + 0`, `x * 1` and the like become `x`. `-0.0 + 0` is 0.0, so that stays if a later op reads the sign."""
     name, result = get_op_name(op), type_of(op.result)
     indices = (0, 1) if name in _COMMUTATIVE_OPS else (0,)
     index = next((i for i in indices if _is_filled_with(op.operands[1 - i], _NEUTRAL_ELEMENTS[name])), None)
@@ -50,10 +88,9 @@ def remove_neutral_operand(op: ir.Operation, build: Rewriter) -> Replacement:
     value, activation = op.operands[index], get_activation(op)
     require_static(value, op.result)
     require(type_of(value).elements == result.elements, f"the constant broadcasts operand {index}")
-    require(
-        name != "tfl.add" or not any(get_op_name(user) in _SIGN_SENSITIVE_OPS for user in get_users(op.result)),
-        "a user depends on the sign of a zero",
-    )
+    if name in ("tfl.add", "tfl.sub") and (zeros := get_real_constant(op.operands[1 - index])) is not None:
+        keeps_sign = (np.signbit(zeros) == (name == "tfl.add")).all()
+        require(keeps_sign or not _may_observe_zero_sign(op.result), "a later op may depend on the sign of a zero")
     if type_of(value)[1:] != result[1:]:
         require(result.element in ("qi8", "qui8") and activation == "NONE", "the op also rescales and clamps")
         build.allow_rounding_change()
