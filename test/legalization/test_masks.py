@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 
 import tac
+from graphs import read_model_bytes
 from helpers import EXAMPLE, assert_same_results, build_case, f32
 from precision_cases import compute_error, run_calls_on_cpu
+from tac.ir.ops import work_ops
+from tac.tflite.model import Model
+from tac.tflite.writer import serialize_model
 from tac.verification.precision import gpu_has_fp16
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -102,6 +106,39 @@ def test_row_guard_keeps_very_negative_visible_scores(run_on_gpu):
     case = build_case(build)
     actual = run_on_gpu(tac.translate(case.model).model, [case.inputs], enforce_f32=True)
     assert compute_error(run_calls_on_cpu(case.model, [case.inputs]), actual) < 1e-3
+
+
+WINDOW = abs(np.arange(12)[:, None] - np.arange(12)) <= 2
+"""Rows 6 to 11 start with four masked scores."""
+
+
+@pytest.mark.parametrize("mask", [add_mask, select_mask])
+@pytest.mark.parametrize("depth", [-np.inf, LOWEST])
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_row_that_starts_masked_is_right_in_fp16(mask, depth, is_constant, run_on_gpu):
+    def build(g):
+        is_visible = g.constant(WINDOW) if is_constant else g.input(f32(12, 12).with_dtype("i1"), values=WINDOW)
+        return g.unary("softmax", mask(g, g.input(f32(12, 12)), is_visible, depth), beta=1.0)
+
+    assert_only_translation_is_right(build_case(build), run_on_gpu, enforce_f32=False)
+
+
+def test_constant_window_of_infinities_is_right_in_f32(run_on_gpu):
+    mask = np.float32(np.where(WINDOW, 0, -np.inf))
+    case = build_case(lambda g: g.unary("softmax", g.binary("add", g.input(f32(12, 12)), g.constant(mask)), beta=1.0))
+    actual = run_on_gpu(tac.translate(case.model, precision="f32").model, [case.inputs], enforce_f32=True)
+    assert compute_error(run_calls_on_cpu(case.model, [case.inputs]), actual) < 1e-3
+
+
+def test_guard_gives_softmax_only_finite_scores_in_fp16(run_on_gpu):
+    case = build_attention(add_mask, -np.inf, [PARTLY_VISIBLE, FULLY_MASKED])
+    module = read_model_bytes(tac.translate(case.model).model).module
+    (softmax,) = [op for op in work_ops(module.operation) if op.name == "tfl.softmax"]
+    softmax.result.replace_all_uses_with(softmax.operands[0])
+    softmax.erase()
+    (scores,) = run_on_gpu(serialize_model(Model(module)), [case.inputs])
+    assert np.isfinite(scores).all()
+    assert (scores.reshape(2, 8)[1] == -65504).all()
 
 
 def test_mask_that_is_an_input_is_guarded(run_on_gpu):

@@ -67,8 +67,8 @@ func.func @keep_zeros_of_mask_does_not_match(%x: tensor<4xf32>) -> tensor<4xf32>
 }
 
 // CHECK-LABEL: "floor_masked_scores_matches"
-// CHECK: tfl.reduce_max
-// CHECK: tfl.less_equal
+// CHECK: tfl.slice
+// CHECK: tfl.greater_equal
 // CHECK: tfl.select_v2
 // CHECK: tfl.maximum
 // CHECK: tfl.softmax
@@ -83,7 +83,7 @@ func.func @floor_masked_scores_matches(%x: tensor<2x4xi1>, %y: tensor<2x4xf32>) 
 
 // CHECK-LABEL: "floor_masked_scores_does_not_match"
 // CHECK: "tfl.softmax"
-// REMARK: floor_masked_scores does not match: no mask can make a whole row
+// REMARK: floor_masked_scores does not match: no mask can make the start of a row
 func.func @floor_masked_scores_does_not_match(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {
   %0 = "tfl.tanh"(%x) : (tensor<2x4xf32>) -> tensor<2x4xf32>
   %1 = "tfl.softmax"(%0) {beta = 1.0 : f32} : (tensor<2x4xf32>) -> tensor<2x4xf32>

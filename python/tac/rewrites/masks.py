@@ -1,7 +1,8 @@
 """Attention masks hide scores behind a huge negative number, which gives NaN wherever it is or becomes infinite.
 
-The GPU keeps a sum of -inf where the CPU clamps it, and in fp16 any number beyond 65504 is infinite. No rule here
-changes a result that is finite in f32. Each has a predicate, which a device can use to declare a known defect.
+The GPU keeps a sum of -inf where the CPU clamps it, and in fp16 any number beyond 65504 is infinite. Its softmax
+keeps a running maximum, so a row that starts with four infinite scores is NaN, even if later ones are visible. No rule
+here changes a result that is finite in f32. Each has a predicate, which a device can use to declare a known defect.
 """
 
 from __future__ import annotations
@@ -9,13 +10,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from enum import Enum, auto
-from itertools import permutations
+from itertools import permutations, takewhile
 
 import numpy as np
 
+from tac.analysis.evaluation import evaluate_op
 from tac.bindings import ir
+from tac.ir.constants import get_constant_array
 from tac.ir.data_movement import DATA_MOVEMENT_OPS, get_data_operands
-from tac.ir.matchers import get_activation, get_real_constant, get_scalar, skip_reshapes
+from tac.ir.matchers import RESHAPES, get_real_constant, get_scalar, skip_reshapes
 from tac.ir.ops import get_attribute, get_op_name, get_producer, get_users
 from tac.ir.types import shape_of, type_of
 from tac.rewriter.rule import Replacement, Rewriter, require, rule
@@ -25,15 +28,21 @@ from tac.support.arrays import FP16_MAX, Array
 _F32_LOWEST = float(np.finfo(np.float32).min)
 _SELECTS = ("tfl.select", "tfl.select_v2")
 _ARITHMETIC = ("tfl.add", "tfl.div", "tfl.maximum", "tfl.minimum", "tfl.mul", "tfl.neg", "tfl.sub")
+_MASK_COMBINING_OPS = ("tfl.add", "tfl.logical_and", "tfl.logical_not", "tfl.logical_or")
 _MAX_SUM_DEPTH = 4
 """Of the search for masks that overflow when added. A deeper one is still covered by the softmax's guard."""
+_FIRST_SLICE = np.s_[..., :4]
+"""The scores from which the GPU's softmax takes its first maximum."""
+_ZERO_IN_FP16 = 2.0**-30
 
 
 class _MaskKind(Enum):
     COMPUTED = auto()
-    """A number beyond fp16's range, at positions that depend on the inputs or in a whole constant row."""
+    """A number beyond fp16's range, at positions that depend on the inputs or at the start of a constant row."""
     CONSTANT = auto()
-    """The same at fixed positions, which leave each row a visible score."""
+    """The same at fixed positions, which leave each row a visible score at its start."""
+    UNCLAMPED = auto()
+    """A mask of -inf that no sum clamps and that may hide a whole row, which then is NaN on the CPU too."""
     INPUT = auto()
     """A model input, which may hold such numbers."""
     PRODUCT = auto()
@@ -64,7 +73,13 @@ def _is_static_f32(value: ir.Value) -> bool:
     return type_of(value).element == "f32" and type_of(value).is_static
 
 
+def _hides_row_start(is_hidden: Array) -> bool:
+    return bool(np.atleast_1d(is_hidden)[_FIRST_SLICE].all(-1).any())
+
+
 def _is_infinite_mask(value: ir.Value) -> bool:
+    if (array := get_real_constant(value)) is not None:
+        return _hides_row_start(np.isneginf(np.atleast_1d(array)[_FIRST_SLICE]))
     return any(np.isneginf(array).any() for array in _get_constant_branches(_find_computing_op(value)))
 
 
@@ -72,14 +87,19 @@ def _adds_infinite_mask(op: ir.Operation) -> bool:
     return any(map(_is_infinite_mask, op.operands)) and type_of(op.result).element == "f32"
 
 
+def _clamp_mask(build: Rewriter, mask: ir.Value) -> ir.Value:
+    if (array := get_real_constant(mask)) is None:
+        return build.binary("maximum", mask, _F32_LOWEST)
+    build.reserve_copy(mask)
+    return build.constant(np.asarray(np.maximum(array, _F32_LOWEST), np.float32))
+
+
 @rule("add")
 def clamp_infinite_mask(op: ir.Operation, build: Rewriter) -> Replacement:
-    """A computed mask of -inf becomes the lowest finite number before it is added, as the CPU's sum does."""
+    """A mask of -inf becomes the lowest finite number before it is added, as the CPU's sum does."""
     require(_adds_infinite_mask(op), "no operand is a computed mask of -inf")
     require(all(type_of(value).shape is not None for value in op.operands), "an operand is unranked")
-    operands = [
-        build.binary("maximum", value, _F32_LOWEST) if _is_infinite_mask(value) else value for value in op.operands
-    ]
+    operands = [_clamp_mask(build, value) if _is_infinite_mask(value) else value for value in op.operands]
     return build.like(op, operands, type_of(op.result))
 
 
@@ -113,12 +133,11 @@ def clamp_sum_of_masks(op: ir.Operation, build: Rewriter) -> Replacement:
 def produces_infinite_mask(op: ir.Operation) -> bool:
     """Whether an `add` needs one of the two rules above. It does not if only a softmax's guard reads it."""
     sources = map(_find_computing_op, op.operands)
-    if not any(source is not None and get_op_name(source) in (*_SELECTS, "tfl.maximum") for source in sources):
+    may_add_mask = any(source is not None and get_op_name(source) in (*_SELECTS, "tfl.maximum") for source in sources)
+    if not (_adds_infinite_mask(op) or (may_add_mask and _sums_masks(op))):
         return False
-    is_guarded = any(_is_row_guard(user) for user in get_users(op.result)) and all(
-        _is_row_guard(user) or get_op_name(user) == "tfl.reduce_max" for user in get_users(op.result)
-    )
-    return not is_guarded and (_adds_infinite_mask(op) or _sums_masks(op))
+    users = get_users(op.result)
+    return not (any(map(_is_guard, users)) and all(_is_guard(user) or _is_floor_source(user) for user in users))
 
 
 def _is_huge_factor(value: ir.Value) -> bool:
@@ -146,16 +165,20 @@ def keep_zeros_of_mask(op: ir.Operation, build: Rewriter) -> Replacement:
     return build.select(is_zero, build.full((), 0, result), build.like(op, list(op.operands), result))
 
 
-def _is_row_guard(op: ir.Operation) -> bool:
+def _is_floor(op: ir.Operation | None) -> bool:
+    """Whether the op is the select that `_build_floor` builds."""
+    comparison = _find_computing_op(op.operands[0]) if op is not None and get_op_name(op) in _SELECTS else None
+    is_comparison = comparison is not None and get_op_name(comparison) == "tfl.greater_equal"
+    return comparison is not None and is_comparison and get_scalar(comparison.operands[1]) == _ZERO_IN_FP16
+
+
+def _is_floor_source(op: ir.Operation) -> bool:
+    return get_op_name(op) == "tfl.slice" and type_of(op.result).elements == 1
+
+
+def _is_guard(op: ir.Operation) -> bool:
     """Whether the op is the `maximum` that `floor_masked_scores` builds."""
-    if get_op_name(op) != "tfl.maximum":
-        return False
-    for index, name in ((1, "tfl.select_v2"), (0, "tfl.less_equal")):
-        producer = _find_computing_op(op.operands[index])
-        if producer is None or get_op_name(producer) != name:
-            return False
-        op = producer
-    return get_scalar(op.operands[1]) == _F32_LOWEST
+    return get_op_name(op) == "tfl.maximum" and _is_floor(_find_computing_op(op.operands[1]))
 
 
 def _find_mask_kinds(value: ir.Value, is_added: bool = False) -> set[_MaskKind]:
@@ -170,27 +193,39 @@ def _find_mask_kinds(value: ir.Value, is_added: bool = False) -> set[_MaskKind]:
             kinds.add(_MaskKind.INPUT)
         elif name == "tfl.batch_matmul":
             kinds.add(_MaskKind.PRODUCT)
-        elif (name in _ARITHMETIC or name in _SELECTS or name in DATA_MOVEMENT_OPS) and not _is_row_guard(op):
+        elif (name in _ARITHMETIC or name in _SELECTS or name in DATA_MOVEMENT_OPS) and not _is_guard(op):
             is_added |= name in ("tfl.add", "tfl.sub")
             for operand in op.operands if name in _ARITHMETIC else get_data_operands(op):
                 if (array := get_real_constant(operand)) is not None:
-                    kinds.update(_classify_constant(op, array, is_added))
+                    kinds.update(_classify_constant(op, operand, array, is_added))
                 elif operand not in visited and type_of(operand).element == "f32":
                     visited.add(operand)
                     pending.append((operand, is_added))
     return kinds
 
 
-def _classify_constant(user: ir.Operation, array: Array, is_added: bool) -> Iterator[_MaskKind]:
+def _evaluate_condition(select: ir.Operation) -> Array | None:
+    """None unless it is constant, and broadcasts as in NumPy: a vector condition of `select` chooses along axis 0."""
+    condition, producer = select.operands[0], get_producer(select.operands[0])
+    is_vector_form = get_op_name(select) == "tfl.select" and shape_of(condition) != shape_of(select.result)
+    if producer is None or is_vector_form or not find_constant_sources(condition):
+        return None
+    array = get_constant_array(condition)
+    return next(iter(evaluate_op(producer, {}) or ()), None) if array is None else array
+
+
+def _classify_constant(user: ir.Operation, value: ir.Value, array: Array, is_added: bool) -> Iterator[_MaskKind]:
     name = get_op_name(user)
-    # An infinity that no sum clamps gives NaN on the CPU too.
-    is_huge = (np.abs(array) > FP16_MAX) & (np.isfinite(array) | is_added)
-    if is_huge.any() and name not in ("tfl.div", "tfl.maximum", "tfl.minimum"):
-        if name in _SELECTS:
-            is_computed = _is_computed_select(user)
-        else:
-            is_computed = name == "tfl.mul" or bool(np.atleast_1d(is_huge).all(-1).any())
-        yield _MaskKind.COMPUTED if is_computed else _MaskKind.CONSTANT
+    is_hidden = (np.abs(array) > FP16_MAX) & (np.isfinite(array) | is_added | (array < 0))
+    if not is_hidden.any() or name in ("tfl.div", "tfl.maximum", "tfl.minimum"):
+        return
+    condition = _evaluate_condition(user) if name in _SELECTS else None
+    if condition is not None:
+        is_hidden = is_hidden & (condition == (user.operands[1] == value))
+    is_computed = name == "tfl.mul" or (name in _SELECTS and condition is None)
+    yield _MaskKind.COMPUTED if is_computed or _hides_row_start(is_hidden) else _MaskKind.CONSTANT
+    if not is_added and np.isinf(array).any() and (is_computed or np.atleast_1d(is_hidden).all(-1).any()):
+        yield _MaskKind.UNCLAMPED
 
 
 def _can_guard(softmax: ir.Operation) -> bool:
@@ -198,7 +233,7 @@ def _can_guard(softmax: ir.Operation) -> bool:
 
 
 def can_mask_row_beyond_fp16(softmax: ir.Operation) -> bool:
-    """Whether a mask in the model can make a whole row of the softmax's input infinite in fp16."""
+    """Whether a mask in the model can make the start of a row of the softmax's input infinite in fp16."""
     return _MaskKind.COMPUTED in _find_mask_kinds(softmax.operands[0]) and _can_guard(softmax)
 
 
@@ -212,39 +247,42 @@ def _adds_input_to_product(value: ir.Value) -> bool:
     }
 
 
-def _build_mask(build: Rewriter, scores: ir.Value) -> ir.Value:
-    """The smallest tensor that is at f32's lowest value in a whole row only where `scores` is."""
-
-    def has_mask(value: ir.Value) -> bool:
-        array = get_real_constant(value)
-        return (
-            bool(_find_mask_kinds(value, is_added=True) - {_MaskKind.PRODUCT})
-            if array is None
-            else bool((array < -FP16_MAX).any())
-        )
-
-    while (op := get_producer(scores)) is not None and get_op_name(op) == "tfl.add" and get_activation(op) == "NONE":
-        masks = list(filter(has_mask, op.operands))
-        if len(masks) != 1 or get_real_constant(masks[0]) is not None or not shape_of(masks[0]):
-            break
-        (scores,) = masks
-    if op is not None and get_op_name(op) == "tfl.select_v2" and shape_of(op.operands[0])[-1:] == shape_of(scores)[-1:]:
-        branches = [value if has_mask(value) else build.full((), 0, type_of(value)) for value in get_data_operands(op)]
-        if not any(map(shape_of, branches)) and branches != get_data_operands(op):
-            return build.select(op.operands[0], *branches)
+def _find_mask(scores: ir.Value) -> ir.Value:
+    """The first computed mask or condition that hides `scores`, or else `scores`, at the cost of a dispatch."""
+    op = get_producer(scores)
+    name = "" if op is None else get_op_name(op)
+    if op is not None and name in (*_SELECTS, *_MASK_COMBINING_OPS, *RESHAPES):
+        for value in op.operands if name in _MASK_COMBINING_OPS else [op.operands[0]]:
+            is_computed = type_of(value).is_static and shape_of(value) and not find_constant_sources(value)
+            if is_computed and (type_of(value).dtype == "i1" or _find_mask_kinds(value, True) - {_MaskKind.PRODUCT}):
+                return _find_mask(value)
     return scores
+
+
+def _build_floor(build: Rewriter, softmax: ir.Operation, fp16_floor: float, f32_floor: float) -> ir.Value:
+    """One element that depends on the precision at run time, which it detects by a constant that underflows fp16.
+
+    The softmaxes of a block share it.
+    """
+    for op in takewhile(lambda op: op != softmax, (view.operation for view in softmax.block)):
+        if _is_floor(op) and list(map(get_scalar, get_data_operands(op))) == [fp16_floor, f32_floor]:
+            return op.result
+    source = _find_mask(softmax.operands[0])
+    rank = len(shape_of(source))
+    element = build.slice(source, [0] * rank, [1] * rank)
+    finite = build.cast(element, "f32") if type_of(element).dtype == "i1" else build.unary("relu6", element)
+    is_fp16 = build.binary("greater_equal", build.binary("mul", finite, 0), _ZERO_IN_FP16)
+    return build.select(is_fp16, *(build.full((), number, type_of(finite)) for number in (fp16_floor, f32_floor)))
 
 
 @rule("softmax")
 def floor_masked_scores(op: ir.Operation, build: Rewriter) -> Replacement:
-    """A row of scores that is all masked becomes a row of zeros, so that its softmax is uniform in fp16 as in f32."""
+    """Masked scores are raised to the lowest finite number of the precision in use, which changes nothing in f32."""
     scores = op.operands[0]
     is_masked = can_mask_row_beyond_fp16(op) or (_can_guard(op) and _adds_input_to_product(scores))
-    require(is_masked, "no mask can make a whole row of operand 0 infinite in fp16")
-    mask = _build_mask(build, scores)
-    # In fp16 the bound is -inf, and so is every mask value beyond 65504.
-    is_row_masked = build.binary("less_equal", build.reduce("reduce_max", mask, [len(shape_of(mask)) - 1]), _F32_LOWEST)
-    # All layers share the small select, and `maximum` runs inside the kernel that computes the scores.
-    floor = build.select(is_row_masked, *(build.full((), number, type_of(scores)) for number in (0, _F32_LOWEST)))
-    guarded = build.binary("maximum", scores, build.with_rank(floor, len(shape_of(scores))))
-    return build.like(op, [guarded], type_of(op.result))
+    require(is_masked, "no mask can make the start of a row of operand 0 infinite in fp16")
+    fp16_floor = -FP16_MAX / 2 ** max(math.ceil(math.log2(get_attribute(op, "beta"))), 0)
+    f32_floor = -math.inf if _MaskKind.UNCLAMPED in _find_mask_kinds(scores) else _F32_LOWEST
+    floor = build.reshape(_build_floor(build, op, fp16_floor, f32_floor), [1] * len(shape_of(scores)))
+    # The `maximum` runs inside the kernel that computes the scores.
+    return build.like(op, [build.binary("maximum", scores, floor)], type_of(op.result))
