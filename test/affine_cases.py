@@ -14,6 +14,7 @@ RULE_GENERATORS |= {
     "fuse_activation": ["separate_activation"],
     "fold_into_previous_layer": ["scaled_layer_result"],
     "fold_into_next_layer": ["scaled_layer_input"],
+    "separate_from_layer": ["harmful_layer_constant"],
     "share_affine_result": ["post_normalization_residual"],
 }
 
@@ -109,6 +110,14 @@ def build_scaled_layer_input(g, _):
     for _ in range(g.pick(1, 2)):
         value = add_arithmetic(g, value)
     return [add_layer(g, value, g.pick("NONE", "RELU")) for _ in range(g.pick(1, 2))]
+
+
+@register_generator("harmful_layer_constant")
+def build_harmful_layer_constant(g, _):
+    value = add_finite_input(g)
+    if g.chance(0.5):
+        return g.binary("mul", add_layer(g, value), 100, g.pick("RELU6", "RELU_N1_TO_1"))
+    return add_layer(g, g.binary("add", value, 20) if g.chance(0.5) else g.binary("mul", value, 1e-5))
 
 
 @register_generator("post_normalization_residual")

@@ -11,6 +11,7 @@ RULE_GENERATORS["square_constant_base"] = ["constant_base_pow"]
 RULE_GENERATORS["power_of_magnitude"] = ["signed_pow"]
 RULE_GENERATORS["max_pool_to_maximum"] = ["max_pool_2d", "masked_max_pool"]
 RULE_GENERATORS["clamp_update_starts"] = ["negative_start_update"]
+RULE_GENERATORS["multiply_by_reciprocal"] = RULE_GENERATORS["reset_padding_channels"] = ["non_finite_padding"]
 
 
 def build_window_op(g, name, value):
@@ -28,6 +29,17 @@ def build_window_op(g, name, value):
 def build_constant_base_pow(g, _):
     tensor = f32(*g.shape(g.between(1, 4)))
     return g.op("pow", [g.full(g.pick((), (1,)), g.pick(0.5, 1.5, 2, 3), tensor), g.input(tensor)], tensor)
+
+
+@register_generator("non_finite_padding")
+def build_non_finite_padding(g, _):
+    tensor = f32(*g.shape(g.between(1, 3)), g.pick(3, 5, 6))
+    value = g.input(tensor, values=g.rng.uniform(0.5, 2, tensor.shape).astype(np.float32))
+    divisors = g.constant(g.rng.uniform(0.5, 2, tensor.shape[-1:]).astype(np.float32))
+    value = g.binary("div", value, divisors, g.pick("NONE", "RELU6")) if g.chance(0.6) else g.unary("log", value)
+    value = g.unary("neg", value) if g.chance(0.5) else value
+    weights = g.constant(g.rng.uniform(-1, 1, (4, tensor.shape[-1])).astype(np.float32))
+    return g.linear(value, weights, g.none()) if g.chance(0.5) else g.reduce("sum", value, [tensor.rank - 1])
 
 
 @register_generator("signed_pow")

@@ -1,4 +1,4 @@
-// RUN: tac-opt %s --tac-apply-rules='rules=fold_into_previous_layer,fold_into_next_layer,share_affine_result' \
+// RUN: tac-opt %s --tac-apply-rules='rules=fold_into_previous_layer,fold_into_next_layer,share_affine_result,separate_from_layer' \
 // RUN:   --mlir-print-op-generic 2> %t | FileCheck %s
 // RUN: FileCheck %s --check-prefix=REMARK < %t
 
@@ -17,7 +17,7 @@ func.func @fold_into_previous_layer_matches(%x: tensor<2x4xf32>) -> tensor<2x4xf
 
 // CHECK-LABEL: "fold_into_previous_layer_does_not_match"
 // CHECK: tfl.mul
-// REMARK: fold_into_previous_layer does not match: a constant would be 1e+05
+// REMARK: fold_into_previous_layer does not match: after folding, a weight overflows fp16
 func.func @fold_into_previous_layer_does_not_match(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {
   %0 = "tfl.pseudo_const"() {value = dense<1.0> : tensor<4x4xf32>} : () -> tensor<4x4xf32>
   %1 = "tfl.pseudo_const"() {value = dense<0.0> : tensor<4xf32>} : () -> tensor<4xf32>
@@ -101,4 +101,28 @@ func.func @share_affine_result_does_not_match(%x: tensor<2x4xf32>) -> tensor<2x4
   %15 = "tfl.add"(%13, %14) {fused_activation_function = "NONE"} : (tensor<2x4xf32>, tensor<4xf32>) -> tensor<2x4xf32>
   %16 = "tfl.add"(%11, %15) {fused_activation_function = "NONE"} : (tensor<2x4xf32>, tensor<2x4xf32>) -> tensor<2x4xf32>
   return %16 : tensor<2x4xf32>
+}
+
+// CHECK-LABEL: "separate_from_layer_matches"
+// CHECK: tfl.neg
+// CHECK-NEXT: tfl.mul
+// CHECK-NEXT: tfl.neg
+// CHECK-NEXT: tfl.relu6
+func.func @separate_from_layer_matches(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {
+  %0 = "tfl.pseudo_const"() {value = dense<0.5> : tensor<4x4xf32>} : () -> tensor<4x4xf32>
+  %1 = "tfl.pseudo_const"() {value = dense<100.0> : tensor<f32>} : () -> tensor<f32>
+  %2 = "tfl.batch_matmul"(%x, %0) {adj_x = false, adj_y = false} : (tensor<2x4xf32>, tensor<4x4xf32>) -> tensor<2x4xf32>
+  %3 = "tfl.mul"(%2, %1) {fused_activation_function = "RELU6"} : (tensor<2x4xf32>, tensor<f32>) -> tensor<2x4xf32>
+  return %3 : tensor<2x4xf32>
+}
+
+// CHECK-LABEL: "separate_from_layer_does_not_match"
+// CHECK: tfl.batch_matmul
+// CHECK-NEXT: tfl.mul
+func.func @separate_from_layer_does_not_match(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {
+  %0 = "tfl.pseudo_const"() {value = dense<0.5> : tensor<4x4xf32>} : () -> tensor<4x4xf32>
+  %1 = "tfl.pseudo_const"() {value = dense<2.0> : tensor<f32>} : () -> tensor<f32>
+  %2 = "tfl.batch_matmul"(%x, %0) {adj_x = false, adj_y = false} : (tensor<2x4xf32>, tensor<4x4xf32>) -> tensor<2x4xf32>
+  %3 = "tfl.mul"(%2, %1) {fused_activation_function = "RELU6"} : (tensor<2x4xf32>, tensor<f32>) -> tensor<2x4xf32>
+  return %3 : tensor<2x4xf32>
 }

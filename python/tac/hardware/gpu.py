@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from tac.bindings import ir
 from tac.hardware.gpu_linking import find_linked_split_defect
 from tac.hardware.gpu_portability import PortableGpu
-from tac.hardware.gpu_precision import find_mask_defect
+from tac.hardware.gpu_precision import find_folding_defect, find_mask_defect
 from tac.hardware.gpu_releases import apply_release_overlays, find_probed_release
 from tac.hardware.ml_drift import ML_DRIFT_TABLE
 from tac.hardware.ml_drift_kernels import KernelGraph, get_linked_operand_index, should_commute
 from tac.hardware.webgpu_defects import WEBGPU_DEFECTS
-from tac.hardware.webgpu_value_defects import VALUE_DEFECTS
+from tac.hardware.webgpu_value_defects import VALUE_DEFECTS, find_padding_defect
 from tac.ir.ops import get_nested_ops, get_op_name, get_users, is_variable
 from tac.ir.types import from_mlir
 from tac.rewriter.limits import Precision, TargetLimits
 from tac.rewriter.rule import Rule
-from tac.rewrites import gpu_forms, matmul, workarounds
+from tac.rewrites import affine, gpu_forms, matmul, workarounds
 from tac.rewrites.library import CPU_FALLBACK, GENERAL_CURES, SPLITTING
 from tac.rewrites.optimizations import OPTIMIZING
 from tac.target.checks import find_dynamic_result
@@ -28,7 +28,18 @@ from tac.tflite.releases import RuntimeRelease
 
 _MAX_KERNEL_INPUTS = 7
 """WebGPU guarantees 8 storage buffers for a shader, and one holds the result."""
-_WORKAROUNDS = (workarounds.square_constant_base, workarounds.power_of_magnitude, workarounds.max_pool_to_maximum)
+_WORKAROUNDS = (
+    workarounds.square_constant_base,
+    workarounds.power_of_magnitude,
+    workarounds.max_pool_to_maximum,
+)
+_FIRST_WORKAROUNDS = (
+    workarounds.clamp_update_starts,
+    workarounds.multiply_by_reciprocal,
+    workarounds.reset_padding_channels,
+    affine.separate_from_layer,
+)
+"""General rules match their ops too, without removing the defect."""
 _OLDER_RELEASE_RULES = (
     gpu_forms.elementwise_in_one_batch,
     gpu_forms.dequantize_at_rank_4,
@@ -53,7 +64,7 @@ class Gpu(PortableGpu):
     )
     table = ML_DRIFT_TABLE.apply_overlay(WEBGPU_DEFECTS).apply_overlay(VALUE_DEFECTS)
     accepts_fp16_weights = True
-    cures: Sequence[Rule] = (workarounds.clamp_update_starts, *GENERAL_CURES, *_WORKAROUNDS)
+    cures: Sequence[Rule] = (*_FIRST_WORKAROUNDS, *GENERAL_CURES, *_WORKAROUNDS)
     precautions = SPLITTING
     fallback_rules = CPU_FALLBACK
     optimizations = OPTIMIZING
@@ -81,8 +92,14 @@ class Gpu(PortableGpu):
             )
 
     def refusal(self, op: ir.Operation) -> str | None:
-        """These defects concern every `add` and `mul`. As table checks, they would disable caching for those."""
-        return super().refusal(op) or find_mask_defect(op, self.limits) or find_linked_split_defect(op)
+        """These defects concern every `add`, `mul` and layer. As table checks, they would disable caching."""
+        return (
+            super().refusal(op)
+            or find_mask_defect(op, self.limits)
+            or find_linked_split_defect(op)
+            or find_padding_defect(op, self.limits)
+            or find_folding_defect(op, self.limits)
+        )
 
     def estimate_graph_cost(self, ops: Sequence[ir.Operation]) -> GraphCost:
         graph = KernelGraph(ops)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from tac.analysis.channel_padding import find_non_finite_padding
 from tac.analysis.integer_ranges import compute_interval
 from tac.analysis.value_ranges import ValueRanges, compute_type_interval
 from tac.bindings import ir
@@ -13,9 +14,10 @@ from tac.ir.data_movement import DATA_MOVEMENT_OPS, get_data_operands
 from tac.ir.matchers import get_activation, get_real_constant, get_scalar
 from tac.ir.ops import get_attribute, get_op_name, get_producer, get_users, is_constant
 from tac.ir.types import type_of
-from tac.rewriter.limits import Precision
+from tac.rewriter.limits import Precision, TargetLimits
 from tac.rewrites.workarounds import EXPANDED_EXPONENTS, has_magnitude_as_base, may_have_integer_exponent
 from tac.support.arrays import FP16_MAX
+from tac.target.legality import Hazard
 from tac.target.op_info import OpInfo
 from tac.target.table import TableOverlay
 
@@ -158,6 +160,13 @@ def _check_update_starts(info: OpInfo) -> Iterator[str]:
     if compute_interval(info.op.operands[2]).low < 0:
         template = "{op} writes nothing for a negative start index, which the CPU clamps to 0"
         yield info.report_defect("negative_start", template)
+
+
+def find_padding_defect(op: ir.Operation, limits: TargetLimits) -> Hazard | None:
+    for index, source in find_non_finite_padding(op, limits).items():
+        template = "{source} can make the padding channels of operand {index} non-finite, and the result then is NaN"
+        return Hazard(template, "non_finite_padding", source=get_op_name(source).removeprefix("tfl."), index=index)
+    return None
 
 
 VALUE_DEFECTS = TableOverlay(

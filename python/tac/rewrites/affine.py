@@ -1,4 +1,7 @@
-"""Folding constant scales and offsets, one for each channel, into the weights and the bias of an f32 layer."""
+"""Folding constant scales and offsets, one for each channel, into the weights and the bias of an f32 layer.
+
+LiteRT's GPU does the same to a `mul` or an `add` by itself. Where that is harmful in fp16, a rule here prevents it.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,17 @@ import numpy as np
 
 from tac.analysis.normalization import match_fused_normalization
 from tac.bindings import ir
+from tac.ir.builder import COMPARISONS
 from tac.ir.constants import get_constant_array
+from tac.ir.data_movement import DATA_MOVEMENT_OPS
 from tac.ir.matchers import RESHAPES, get_activation, get_real_constant
-from tac.ir.ops import get_attribute, get_op_name, get_producer, get_users
+from tac.ir.ops import get_attribute, get_op_name, get_producer, get_users, has_one_use
 from tac.ir.types import shape_of, type_of
 from tac.rewriter.limits import Precision
 from tac.rewriter.rule import MatchFailure, Replacement, Rewriter, require, require_static, rule
+from tac.rewrites.arithmetic import apply_activation
+from tac.rewrites.matmul import is_constant_weights
+from tac.rewrites.scaling import FP16_MIN_NORMAL, multiply
 from tac.support.arrays import FP16_MAX, Array
 
 _LAYERS = ("tfl.conv_2d", "tfl.depthwise_conv_2d", "tfl.fully_connected")
@@ -26,6 +34,15 @@ _SMALL_WEIGHT_COUNT, _MAX_WEIGHTS_PER_ACTIVATION = 1 << 16, 8
 """New weights are held in memory. For a layer beyond both, one elementwise op is a negligible part of the work."""
 _MAX_SHARING_WEIGHT_COUNT = 1 << 22
 _MAX_USER_COUNT = 8
+_MAX_HARMLESS_SCALING = 4.0
+"""A scale within this factor of 1 changes the range of the weights and of the partial sums too little to matter."""
+_FOLDING_LAYERS = (*_LAYERS, "tfl.batch_matmul", "tfl.transpose_conv")
+_SATURATING_OPS = frozenset(
+    f"tfl.{name}"
+    for name in (*COMPARISONS, *"exp logistic maximum minimum relu6 relu_0_to_1 relu_n1_to_1 sign tanh".split())
+)
+_MAX_SATURATION_DEPTH = 4
+_MAX_ANALYZED_OUTPUT_COUNT = 64
 
 
 class _Affine(NamedTuple):
@@ -96,8 +113,11 @@ def _require_worth_copying(layer: _Layer, activation: ir.Value) -> None:
 def _require_whole_input_channels(layer: _Layer, has_offset: bool) -> None:
     """Fails unless each weight on the last axis meets one input channel, and no offset would be added to padding."""
     require(layer.weights.shape[-1:] == shape_of(layer.op.operands[0])[-1:], "the layer groups or repeats channels")
-    is_padded = get_attribute(layer.op, "padding") == "SAME" and layer.weights.shape[1:3] != (1, 1)
-    require(not (has_offset and is_padded), "the layer pads its input with zeros, which the offset does not reach")
+    require(not (has_offset and _is_padded(layer.op)), "the layer pads its input with zeros, which have no offset")
+
+
+def _is_padded(layer: ir.Operation) -> bool:
+    return bool(get_attribute(layer, "padding") == "SAME" and shape_of(layer.operands[1])[1:3] != (1, 1))
 
 
 def _build_layer(
@@ -146,6 +166,7 @@ def fold_into_previous_layer(op: ir.Operation, build: Rewriter) -> Replacement:
         raise MatchFailure("the operand is not the only use of an f32 layer without an activation")
     if (affine.scale != 1).any():
         _require_worth_copying(layer, source)
+    _require_no_loss(build, _find_result_scaling_loss(layer.op, op, affine.scale))
     scale = affine.scale if layer.is_depthwise else affine.scale.reshape(-1, *[1] * (layer.weights.ndim - 1))
     weights, bias = _scale_weights(layer.weights, scale), layer.bias * affine.scale + affine.offset
     result = _build_layer(build, layer, layer.op.operands[0], weights, bias, get_activation(op))
@@ -165,11 +186,108 @@ def _match_affine_chain(value: ir.Value) -> _Affine | None:
     return _Affine(inner.source, inner.scale * outer.scale, inner.offset * outer.scale + outer.offset)
 
 
-def _require_small_error_growth(weights: Array, magnitudes: Array) -> None:
-    """`magnitudes` is each input channel's typical size, relative to that of the part which varies."""
-    squares = np.square(weights).reshape(-1, weights.shape[-1]).sum(axis=0, dtype=float)
-    growth = np.sqrt((squares * np.square(magnitudes)).sum() / max(squares.sum(), np.finfo(float).tiny))
-    require(growth <= _MAX_ERROR_GROWTH, f"the offset would multiply the rounding error by {growth:.3g}")
+def _find_offset_loss(weights: Array, offset: Array, is_depthwise: bool) -> str | None:
+    """The loss from a layer that reads its input without `offset`, relative to an input that varies by 1.
+
+    The products grow, and so do the partial sums, which the bias cancels only at the end.
+    """
+    if not offset.any():
+        return None
+    if not is_depthwise:
+        weights = weights[:: max(len(weights) // _MAX_ANALYZED_OUTPUT_COUNT, 1)]
+    products = weights.astype(float) * offset
+    products = products.reshape(-1, weights.shape[-1]).T if is_depthwise else products.reshape(len(weights), -1)
+    variance = max(np.square(weights, dtype=float).sum(), np.finfo(float).tiny)
+    added_variance = max(np.square(products).sum(), np.square(products.cumsum(axis=1)).mean(axis=1).sum())
+    growth = np.sqrt(1 + added_variance / variance)
+    return f"the offset multiplies the rounding error by {growth:.3g}" if growth > _MAX_ERROR_GROWTH else None
+
+
+def _find_weight_scaling_loss(layer: ir.Operation, scale: Array, is_input_scale: bool) -> str | None:
+    """The loss in fp16 from scaling the weights of each input channel, or of each output channel, by `scale`."""
+    scale = np.abs(scale)
+    is_reduced = (scale > 0) & (scale < 1 / _MAX_HARMLESS_SCALING)
+    if not is_reduced.any() and scale.max() <= _MAX_HARMLESS_SCALING:
+        return None
+    if (weights := get_real_constant(layer.operands[1])) is None or not weights.size:
+        return None
+    name = get_op_name(layer)
+    if name == "tfl.batch_matmul":
+        axis = -2 if is_input_scale != bool(get_attribute(layer, "adj_y")) else -1
+    else:
+        axis = -1 if is_input_scale or name == "tfl.depthwise_conv_2d" else 0
+    other_axes = tuple(index for index in range(weights.ndim) if index != axis % weights.ndim)
+    peaks = np.maximum(weights.max(other_axes), -weights.min(other_axes))
+    if scale.size not in (1, peaks.size):
+        return None
+    if (peaks * scale > FP16_MAX).any():
+        return "a weight overflows fp16"
+    underflows = is_reduced & (peaks > 0) & (peaks * scale < FP16_MIN_NORMAL)
+    return "all weights of a channel are subnormal in fp16" if underflows.any() else None
+
+
+def _reaches_saturation(op: ir.Operation, depth: int = _MAX_SATURATION_DEPTH) -> bool:
+    """Whether an overflow of the op's result may be harmless, as long as it has the right sign."""
+    name = get_op_name(op)
+    if name in _SATURATING_OPS or get_activation(op) not in ("NONE", "RELU"):
+        return True
+    if not depth or not (name in (*_ARITHMETIC, "tfl.abs", "tfl.neg", "tfl.relu") or name in DATA_MOVEMENT_OPS):
+        return False
+    return any(_reaches_saturation(user, depth - 1) for result in op.results for user in get_users(result))
+
+
+def _find_result_scaling_loss(layer: ir.Operation, op: ir.Operation, scale: Array) -> str | None:
+    """The loss in fp16 from folding `op`, which multiplies the result of `layer` by `scale`, into its weights."""
+    if np.abs(scale).max() > _MAX_HARMLESS_SCALING and _reaches_saturation(op):
+        return "partial sums of both signs can overflow fp16"
+    return _find_weight_scaling_loss(layer, scale, is_input_scale=False)
+
+
+def _require_no_loss(build: Rewriter, fp16_loss: str | None, loss: str | None = None) -> None:
+    reason = loss or (fp16_loss if build.limits.precision is Precision.FP16 else None)
+    require(reason is None, f"after folding, {reason}")
+
+
+def _match_folding_layer(op: ir.Operation | None) -> ir.Operation | None:
+    is_layer = op is not None and get_op_name(op) in _FOLDING_LAYERS and is_constant_weights(op.operands[1])
+    return op if is_layer else None
+
+
+def find_accelerator_folding_loss(op: ir.Operation) -> str | None:
+    """The loss in fp16 if `op` is a `mul` or an `add` that LiteRT's GPU folds into the layer before or after it."""
+    name = get_op_name(op)
+    if name not in ("tfl.add", "tfl.mul") or (affine := _match_affine(op)) is None:
+        return None
+    if name == "tfl.mul" and has_one_use(affine.source):
+        source = _skip_channel_preserving_reshape(affine.source)
+        layer = _match_folding_layer(get_producer(source))
+        is_folded = layer is not None and get_activation(layer) == "NONE" and has_one_use(source)
+        if layer is not None and is_folded and (loss := _find_result_scaling_loss(layer, op, affine.scale)):
+            return loss
+    is_foldable = has_one_use(op.result) and get_activation(op) == "NONE"
+    if not is_foldable or (layer := _match_folding_layer(get_users(op.result)[0])) is None:
+        return None
+    if name == "tfl.mul":
+        return _find_weight_scaling_loss(layer, affine.scale, is_input_scale=True)
+    weights = None if _is_padded(layer) else get_real_constant(layer.operands[1])
+    if weights is not None and get_op_name(layer) == "tfl.batch_matmul" and not get_attribute(layer, "adj_y"):
+        weights = weights.swapaxes(-1, -2)
+    if weights is None or not weights.size or affine.offset.size not in (1, weights.shape[-1]):
+        return None
+    return _find_offset_loss(weights, affine.offset, get_op_name(layer) == "tfl.depthwise_conv_2d")
+
+
+@rule("add", "mul")
+def separate_from_layer(op: ir.Operation, build: Rewriter) -> Replacement:
+    """`x + c` becomes `x - -c`, and `x * c` becomes `-(-x * c)`, which the GPU does not fold into a layer."""
+    affine = _match_affine(op)
+    if affine is None or find_accelerator_folding_loss(op) is None:
+        raise MatchFailure("folding the op into an adjacent layer loses no accuracy")
+    constant = op.operands[op.operands[0] == affine.source]
+    if get_op_name(op) == "tfl.add":
+        return build.binary("sub", affine.source, multiply(build, constant, -1))
+    product = build.binary("mul", build.unary("neg", affine.source), constant)
+    return apply_activation(build, build.unary("neg", product), get_activation(op))
 
 
 @rule(*_LAYERS, operand_producers={0: _ARITHMETIC})
@@ -186,7 +304,8 @@ def fold_into_next_layer(op: ir.Operation, build: Rewriter) -> Replacement:
         _require_worth_copying(layer, value)
         _require_whole_input_channels(layer, bool(affine.offset.any()))
         # Nothing bounds the variation of the source, so an offset that centers it is taken to leave a size of 1.
-        _require_small_error_growth(layer.weights, np.hypot(1, affine.offset))
+        offset_loss = _find_offset_loss(layer.weights, affine.offset, layer.is_depthwise)
+        _require_no_loss(build, _find_weight_scaling_loss(layer.op, affine.scale, is_input_scale=True), offset_loss)
     results = {}
     for layer in layers:
         bias = layer.bias + layer.sum_by_output(layer.weights * affine.offset.astype(np.float32))
@@ -220,7 +339,8 @@ def share_affine_result(op: ir.Operation, build: Rewriter) -> Replacement:
     for layer in layers:
         require(layer.weights.size <= _MAX_SHARING_WEIGHT_COUNT, f"a layer has {layer.weights.size} weights")
         _require_whole_input_channels(layer, bool(affine.offset.any()))
-        _require_small_error_growth(layer.weights, np.hypot(1, affine.offset / affine.scale))
+        offset_loss = _find_offset_loss(layer.weights, affine.offset / affine.scale, layer.is_depthwise)
+        _require_no_loss(build, _find_weight_scaling_loss(layer.op, 1 / affine.scale, is_input_scale=True), offset_loss)
     result = build.like(op, list(op.operands), type_of(op.result))
     for layer in layers:
         weights = _scale_weights(layer.weights, 1 / affine.scale)
