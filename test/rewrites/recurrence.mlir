@@ -1,4 +1,4 @@
-// RUN: tac-opt %s --tac-apply-rules=rules=batch_projections_over_time,activate_before_split,merge_sibling_slices,reassociate_gated_updates 2> %t.remarks | FileCheck %s
+// RUN: tac-opt %s --tac-apply-rules='device=XNNPACK rules=batch_projections_over_time,activate_before_split,merge_sibling_slices,reassociate_gated_updates' 2> %t.remarks | FileCheck %s
 
 // CHECK-LABEL: @batch_projections_over_time_matches
 // CHECK: tfl.fully_connected{{.*}}tensor<1x2x3xf32>

@@ -2,6 +2,7 @@
 
 import re
 from copy import copy
+from itertools import product
 
 import numpy as np
 import pytest
@@ -11,7 +12,12 @@ from graphs import Graph, describe_differences, run_on_cpu
 from helpers import CASE_COUNT, f32
 from probe import describe_case, get_tolerances
 from rule_table import get_rules_by_module
+from tac.bindings import ir
 from tac.ir.constants import get_constant_array
+from tac.ir.matchers import get_activation
+from tac.ir.ops import work_ops
+from tac.ir.types import type_of
+from tac.rewriter.limits import TargetLimits
 from tac.rewrites.convolution import UNIT_CONVOLUTION
 from tac.runtime.cpu import CpuModel, RunError
 from tac.runtime.process import RuntimeProcess
@@ -22,12 +28,14 @@ from tac.tflite.writer import serialize_model
 RULES = {rule.name: rule for _, rules in get_rules_by_module() for rule in rules}
 GENERATED_RULES = sorted(name for name in RULES if RULE_GENERATORS.get(name) != [])
 APPROXIMATE_RULES = {"compute_in_float"}
+F32_ONLY_RULES = {"reassociate_gated_updates"}
 ACCUMULATING_OPS = re.compile(
     r"(add_n|conv_\dd\w*|_conv|fully_connected|matmul|mean|pool_2d|reduce_window|rfft2d|scatter(_nd)?|sum)\("
 )
 """Ops whose order of summation is unspecified, and with it the sign of a zero result."""
 MIN_CASE_COUNT = 3
 MAX_SEED_COUNT = 32 * CASE_COUNT
+ACTIVATION_SEED_COUNT, MAX_ACTIVATION_SITE_COUNT = max(CASE_COUNT // 12, 1), max(CASE_COUNT // 4, 1)
 
 
 @pytest.fixture(scope="module")
@@ -37,17 +45,25 @@ def worker_process():
         yield process
 
 
+def apply_rule(name, case):
+    limits = TargetLimits() if name in F32_ONLY_RULES else None
+    traces = apply_once(RULES[name], case.module, allow_approximate=name in APPROXIMATE_RULES, limits=limits)
+    return any(trace.applied for trace in traces)
+
+
+def sample_rule_case(name, seed, context, edge_values=False):
+    names = RULE_GENERATORS.get(name) or [kind[4:] for kind in RULES[name].op_names if kind[4:] in GENERATORS]
+    return sample_case(names[seed % len(names)], seed, context, edge_values=edge_values)
+
+
 def generate_rewritten_cases(name, context, process=None, edge_values=False):
     """Yield the description, case, expected outputs and rewritten model of graphs that the rule matches."""
-    rule, case_count = RULES[name], 0
-    generator_names = RULE_GENERATORS.get(name) or [kind[4:] for kind in rule.op_names if kind[4:] in GENERATORS]
+    case_count = 0
     for seed in range(MAX_SEED_COUNT):
-        generator_name = generator_names[seed % len(generator_names)]
-        if not (case := sample_case(generator_name, seed, context, edge_values=edge_values)):
+        if not (case := sample_rule_case(name, seed, context, edge_values)):
             continue
         description = f"seed {seed}: {describe_case(case)}"
-        traces = apply_once(rule, case.module, allow_approximate=name in APPROXIMATE_RULES)
-        if not any(trace.applied for trace in traces):
+        if not apply_rule(name, case):
             continue
         try:
             expected = run_on_cpu(case.model, case.inputs, process)
@@ -110,6 +126,42 @@ def test_rule_preserves_results_on_edge_values(name, context, worker_process):
         if not mismatch and not ACCUMULATING_OPS.search(description):
             mismatch = describe_zero_sign_mismatch(expected, actual)
         assert not mismatch, f"{mismatch}: {description}"
+
+
+def find_activation_sites(case):
+    """The f32 ops that can have a fused activation, and have none. LiteRT's kernels reject one on the excluded ops."""
+    return [
+        op
+        for op in work_ops(case.module.operation)
+        if "fused_activation_function" in op.attributes
+        and get_activation(op) == "NONE"
+        and type_of(op.results[0]).element == "f32"
+        and not op.name.endswith(("concatenation", "l2_normalization", "lstm", "rnn", "svdf"))
+    ]
+
+
+def test_rules_keep_fused_activations(context):
+    """Each op of a rule's graphs in turn gets an activation. The rule must then keep it, or fail to match."""
+    mismatches, applied_count = {}, 0
+    for name, seed in product(GENERATED_RULES, range(ACTIVATION_SEED_COUNT)):
+        original = sample_rule_case(name, seed, context)
+        site_count = len(find_activation_sites(original)) if original else 0
+        for index in np.random.default_rng(seed).permutation(site_count)[:MAX_ACTIVATION_SITE_COUNT]:
+            case = sample_rule_case(name, seed, context)
+            activation = ir.StringAttr.get(("RELU_N1_TO_1", "RELU6", "RELU")[seed % 3], context)
+            find_activation_sites(case)[index].attributes["fused_activation_function"] = activation
+            model = serialize_model(Model(case.module))
+            if not apply_rule(name, case):
+                continue
+            try:
+                expected = run_on_cpu(model, case.inputs)
+            except RunError:
+                continue
+            actual, applied_count = run_on_cpu(serialize_model(Model(case.module)), case.inputs), applied_count + 1
+            if mismatch := describe_non_finite_mismatch(name, describe_case(original), expected, actual):
+                mismatches[name, seed, index] = mismatch
+    assert not mismatches
+    assert applied_count >= 40 * ACTIVATION_SEED_COUNT
 
 
 def test_add_zero_bias_matches_numpy(context):

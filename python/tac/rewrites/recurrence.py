@@ -13,9 +13,10 @@ import numpy as np
 from tac.bindings import ir
 from tac.ir.builder import get_op_attributes
 from tac.ir.data_movement import get_data_operands
-from tac.ir.matchers import RESHAPES, get_activation, get_real_constant, get_scalar, skip_reshapes
+from tac.ir.matchers import RESHAPES, get_activation, get_real_constant, get_scalar, match_producer, skip_reshapes
 from tac.ir.ops import get_attribute, get_op_name, get_producer, get_users, is_used
 from tac.ir.types import shape_of, type_of
+from tac.rewriter.limits import Precision
 from tac.rewriter.rule import MatchFailure, Replacement, Rewriter, require, require_static, rule
 from tac.rewrites.copies import SLICES
 from tac.rewrites.selections import (
@@ -198,9 +199,8 @@ class _Update(NamedTuple):
 
 def _get_operands(value: ir.Value, name: str) -> Sequence[ir.Value]:
     """Empty unless `value` is the f32 result of the op `name`, with no fused activation."""
-    op = get_producer(value)
-    is_match = op is not None and get_op_name(op) == f"tfl.{name}" and get_activation(op) == "NONE"
-    return list(op.operands) if op is not None and is_match and type_of(value).element == "f32" else []
+    op = match_producer(value, f"tfl.{name}")
+    return list(op.operands) if op is not None and type_of(value).element == "f32" else []
 
 
 def _is_complement(value: ir.Value, gate: ir.Value) -> bool:
@@ -255,10 +255,11 @@ def _find_next_update(state: ir.Value) -> _Update | None:
 
 @rule("add", operand_producers=[{0: ("mul",)}, {1: ("mul",)}])
 def reassociate_gated_updates(op: ir.Operation, build: Rewriter) -> Replacement:
-    """Each GRU update `z * h + (1 - z) * n` becomes `h + (1 - z) * (n - h)`, which reads `z` and `n` once.
+    """In f32, each GRU update `z * h + (1 - z) * n` becomes `h + (1 - z) * (n - h)`, which reads `z` and `n` once.
 
     The initial state must be small. No later state is larger than both it and 1, so the difference keeps its accuracy.
     """
+    require(build.limits.precision is Precision.F32, "in fp16 the difference would round away a small candidate")
     update = _match_update(op.result)
     if update is None:
         raise MatchFailure("the op does not interpolate between a state and a tanh by a logistic gate")
