@@ -44,7 +44,7 @@ CANONICALIZING: tuple[Rule, ...] = (
     slicing.slice_of_concat,
     broadcasting.absorb_broadcast,
 )
-"""For what other rules leave behind."""
+"""Applied to the ops that other rules create, and to their users."""
 
 SIMPLIFYING: tuple[Rule, ...] = (
     folding.fold_empty_result,
@@ -60,7 +60,7 @@ SIMPLIFYING: tuple[Rule, ...] = (
     control_flow.branch_to_select,
     control_flow.unroll_while,
 )
-"""Whatever the kind of op, it is better gone than changed. These are worth having wherever their ops end up."""
+"""These remove or inline an op. They are tried before the rules that replace it by other ops."""
 
 NARROWING: tuple[Rule, ...] = (
     integers.merge_casts,
