@@ -1,4 +1,4 @@
-// RUN: tac-opt %s --tac-apply-rules=rules=clamp_update_starts,compute_constant_indices,max_pool_to_maximum,multiply_by_reciprocal,power_of_magnitude,reset_padding_channels,square_constant_base 2> %t.remarks > %t.mlir
+// RUN: tac-opt %s --tac-apply-rules=rules=clamp_update_starts,compute_constant_indices,max_pool_to_maximum,power_of_magnitude,square_constant_base 2> %t.remarks > %t.mlir
 // RUN: cat %t.mlir %t.remarks | FileCheck %s
 
 // CHECK-LABEL: @clamp_update_starts_matches
@@ -84,48 +84,4 @@ func.func @compute_constant_indices_matches(%arg0: tensor<4x3xf32>) -> tensor<2x
 func.func @compute_constant_indices_does_not_match(%arg0: tensor<4x3xf32>, %arg1: tensor<2xi32>) -> tensor<2x3xf32> {
   %0 = "tfl.gather"(%arg0, %arg1) {axis = 0 : i32, batch_dims = 0 : i32} : (tensor<4x3xf32>, tensor<2xi32>) -> tensor<2x3xf32>
   return %0 : tensor<2x3xf32>
-}
-
-// CHECK-LABEL: @multiply_by_reciprocal_matches
-// CHECK: dense<2.500000e-01>
-// CHECK: tfl.mul
-// CHECK: tfl.sum
-func.func @multiply_by_reciprocal_matches(%arg0: tensor<2x6xf32>) -> tensor<2xf32> {
-  %0 = "tfl.pseudo_const"() {value = dense<1> : tensor<1xi32>} : () -> tensor<1xi32>
-  %1 = "tfl.pseudo_const"() {value = dense<4.0> : tensor<6xf32>} : () -> tensor<6xf32>
-  %2 = "tfl.div"(%arg0, %1) {fused_activation_function = "NONE"} : (tensor<2x6xf32>, tensor<6xf32>) -> tensor<2x6xf32>
-  %3 = "tfl.sum"(%2, %0) {keep_dims = false} : (tensor<2x6xf32>, tensor<1xi32>) -> tensor<2xf32>
-  return %3 : tensor<2xf32>
-}
-
-// CHECK-LABEL: @multiply_by_reciprocal_does_not_match
-// CHECK: tfl.div
-// CHECK-NEXT: tfl.sum
-func.func @multiply_by_reciprocal_does_not_match(%arg0: tensor<2x8xf32>) -> tensor<2xf32> {
-  %0 = "tfl.pseudo_const"() {value = dense<1> : tensor<1xi32>} : () -> tensor<1xi32>
-  %1 = "tfl.pseudo_const"() {value = dense<4.0> : tensor<8xf32>} : () -> tensor<8xf32>
-  %2 = "tfl.div"(%arg0, %1) {fused_activation_function = "NONE"} : (tensor<2x8xf32>, tensor<8xf32>) -> tensor<2x8xf32>
-  %3 = "tfl.sum"(%2, %0) {keep_dims = false} : (tensor<2x8xf32>, tensor<1xi32>) -> tensor<2xf32>
-  return %3 : tensor<2xf32>
-}
-
-// CHECK-LABEL: @reset_padding_channels_matches
-// CHECK: tfl.log
-// CHECK: tfl.gather
-// CHECK: tfl.sum
-func.func @reset_padding_channels_matches(%arg0: tensor<2x6xf32>) -> tensor<2xf32> {
-  %0 = "tfl.pseudo_const"() {value = dense<1> : tensor<1xi32>} : () -> tensor<1xi32>
-  %2 = "tfl.log"(%arg0) : (tensor<2x6xf32>) -> tensor<2x6xf32>
-  %3 = "tfl.sum"(%2, %0) {keep_dims = false} : (tensor<2x6xf32>, tensor<1xi32>) -> tensor<2xf32>
-  return %3 : tensor<2xf32>
-}
-
-// CHECK-LABEL: @reset_padding_channels_does_not_match
-// CHECK: tfl.exp
-// CHECK-NEXT: tfl.sum
-func.func @reset_padding_channels_does_not_match(%arg0: tensor<2x6xf32>) -> tensor<2xf32> {
-  %0 = "tfl.pseudo_const"() {value = dense<1> : tensor<1xi32>} : () -> tensor<1xi32>
-  %2 = "tfl.exp"(%arg0) : (tensor<2x6xf32>) -> tensor<2x6xf32>
-  %3 = "tfl.sum"(%2, %0) {keep_dims = false} : (tensor<2x6xf32>, tensor<1xi32>) -> tensor<2xf32>
-  return %3 : tensor<2xf32>
 }

@@ -17,7 +17,7 @@ from tac.ir.ops import get_nested_ops, get_op_name, get_users, is_variable
 from tac.ir.types import from_mlir
 from tac.rewriter.limits import Precision, TargetLimits
 from tac.rewriter.rule import Rule
-from tac.rewrites import affine, gpu_forms, matmul, workarounds
+from tac.rewrites import affine, channel_padding, gpu_forms, matmul, workarounds
 from tac.rewrites.library import CPU_FALLBACK, GENERAL_CURES, SPLITTING
 from tac.rewrites.optimizations import OPTIMIZING
 from tac.target.checks import find_dynamic_result
@@ -35,8 +35,8 @@ _WORKAROUNDS = (
 )
 _FIRST_WORKAROUNDS = (
     workarounds.clamp_update_starts,
-    workarounds.multiply_by_reciprocal,
-    workarounds.reset_padding_channels,
+    channel_padding.multiply_by_reciprocal,
+    channel_padding.reset_padding_channels,
     affine.separate_from_layer,
 )
 """General rules match their ops too, without removing the defect."""

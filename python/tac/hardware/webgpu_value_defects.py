@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from tac.analysis.channel_padding import find_non_finite_padding
 from tac.analysis.integer_ranges import compute_interval
 from tac.analysis.value_ranges import ValueRanges, compute_type_interval
 from tac.bindings import ir
@@ -15,6 +14,7 @@ from tac.ir.matchers import get_activation, get_real_constant, get_scalar
 from tac.ir.ops import get_attribute, get_op_name, get_producer, get_users, is_constant
 from tac.ir.types import type_of
 from tac.rewriter.limits import Precision, TargetLimits
+from tac.rewrites.channel_padding import find_non_finite_padding
 from tac.rewrites.workarounds import EXPANDED_EXPONENTS, has_magnitude_as_base, may_have_integer_exponent
 from tac.support.arrays import FP16_MAX
 from tac.target.legality import Hazard

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from tac.analysis.channel_padding import CHANNEL_SUMMING_OPS, find_non_finite_padding
 from tac.analysis.integer_ranges import compute_interval
 from tac.bindings import ir
 from tac.ir.constants import is_dense_constant
 from tac.ir.matchers import get_activation, get_real_constant, get_scalar, skip_reshapes
 from tac.ir.ops import get_attribute, get_op_name, get_producer
-from tac.ir.types import DYNAMIC, shape_of, type_of
+from tac.ir.types import shape_of, type_of
 from tac.rewriter.budget import BYTES_PER_OP
 from tac.rewriter.rule import MatchFailure, Replacement, Rewriter, require, require_static_shape, rule
 from tac.rewrites.arithmetic import apply_activation
 from tac.rewrites.indices import build_index_table
 from tac.rewrites.operands import require_element_type
-from tac.support.arrays import FP16_MAX
 
 EXPANDED_EXPONENTS = (1.5, 2.0, 3.0)
 """The GPU expands a `pow` with one of these as a scalar constant into products, whichever operand that is."""
@@ -100,36 +98,6 @@ def max_pool_to_maximum(op: ir.Operation, build: Rewriter) -> Replacement:
             maximum = build.binary("maximum", build.gather(value, indices, axis), maximum)
         value = maximum
     return apply_activation(build, value, get_activation(op))
-
-
-@rule(*CHANNEL_SUMMING_OPS)
-def multiply_by_reciprocal(op: ir.Operation, build: Rewriter) -> Replacement:
-    """A `div` by constants, which makes the padding channels that the op sums over NaN, becomes a `mul`."""
-    division = next(iter(find_non_finite_padding(op, build.limits).values()), None)
-    if division is None or get_op_name(division) != "tfl.div":
-        raise MatchFailure("no div makes the padding channels of an operand non-finite")
-    divisors = get_real_constant(division.operands[1])
-    if divisors is None or not ((np.abs(divisors) <= 2**14) & (np.abs(divisors) >= 1 / FP16_MAX)).all():
-        raise MatchFailure("the divisor is not a constant whose reciprocals are normal numbers in fp16")
-    require(type_of(division.operands[0]).shape is not None, "the dividend is unranked")
-    build.allow_rounding_change()
-    build.reserve_copy(division.operands[1])
-    reciprocals = build.constant(np.asarray(1 / divisors, np.float32))
-    product = build.binary("mul", division.operands[0], reciprocals, get_activation(division))
-    build.replace(division.result, product)
-    return build.like(op, [product if item == division.result else item for item in op.operands], type_of(op.result))
-
-
-@rule(*CHANNEL_SUMMING_OPS)
-def reset_padding_channels(op: ir.Operation, build: Rewriter) -> Replacement:
-    """An operand whose padding channels may not be finite is copied by a `gather` of its channels."""
-    operands, indices = list(op.operands), find_non_finite_padding(op, build.limits)
-    require(indices, "the padding channels of all operands are finite")
-    for index in indices:
-        shape = shape_of(operands[index])
-        require(len(shape) > 1 and shape[-1] != DYNAMIC, f"operand {index} has no static channel count")
-        operands[index] = build.gather(operands[index], build_index_table(build, np.arange(shape[-1])), len(shape) - 1)
-    return build.like(op, operands, type_of(op.result))
 
 
 @rule("gather")

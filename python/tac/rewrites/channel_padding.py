@@ -19,8 +19,11 @@ from tac.ir.data_movement import get_data_operands
 from tac.ir.gpu_layout import get_gpu_shape
 from tac.ir.matchers import RESHAPES, get_activation, get_power, get_real_constant, get_reduced_axes, skip_reshapes
 from tac.ir.ops import get_attribute, get_op_name, get_producer
-from tac.ir.types import shape_of, type_of
+from tac.ir.types import DYNAMIC, shape_of, type_of
 from tac.rewriter.limits import Precision, TargetLimits
+from tac.rewriter.rule import MatchFailure, Replacement, Rewriter, require, rule
+from tac.rewrites.indices import build_index_table
+from tac.rewrites.scaling import FP16_MIN_NORMAL
 from tac.support.arrays import FP16_MAX
 
 _MAX_DEPTH = 32
@@ -33,7 +36,6 @@ _SUMMED_OPERANDS = {
     "tfl.sum": (0,),
     "tfl.transpose_conv": (2,),
 }
-CHANNEL_SUMMING_OPS = tuple(_SUMMED_OPERANDS)
 _LAYERS = ("tfl.conv_2d", "tfl.fully_connected", "tfl.transpose_conv")
 _REDUCTIONS = ("tfl.mean", "tfl.reduce_max", "tfl.reduce_min", "tfl.reduce_prod", "tfl.sum")
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -78,6 +80,36 @@ def find_non_finite_padding(op: ir.Operation, limits: TargetLimits) -> dict[int,
         if source is not None and not get_attribute(op, "adj_x"):
             sources[index] = source
     return sources
+
+
+@rule(*_SUMMED_OPERANDS)
+def multiply_by_reciprocal(op: ir.Operation, build: Rewriter) -> Replacement:
+    """A `div` by constants, which makes the padding channels that the op sums over NaN, becomes a `mul`."""
+    division = next(iter(find_non_finite_padding(op, build.limits).values()), None)
+    if division is None or get_op_name(division) != "tfl.div":
+        raise MatchFailure("no div makes the padding channels of an operand non-finite")
+    divisors = get_real_constant(division.operands[1])
+    if divisors is None or not ((np.abs(divisors) <= 1 / FP16_MIN_NORMAL) & (np.abs(divisors) >= 1 / FP16_MAX)).all():
+        raise MatchFailure("the divisor is not a constant whose reciprocals are normal numbers in fp16")
+    require(type_of(division.operands[0]).shape is not None, "the dividend is unranked")
+    build.allow_rounding_change()
+    build.reserve_copy(division.operands[1])
+    reciprocals = build.constant(np.asarray(1 / divisors, np.float32))
+    product = build.binary("mul", division.operands[0], reciprocals, get_activation(division))
+    build.replace(division.result, product)
+    return build.like(op, [product if item == division.result else item for item in op.operands], type_of(op.result))
+
+
+@rule(*_SUMMED_OPERANDS)
+def reset_padding_channels(op: ir.Operation, build: Rewriter) -> Replacement:
+    """An operand whose padding channels may not be finite is copied by a `gather` of its channels."""
+    operands, indices = list(op.operands), find_non_finite_padding(op, build.limits)
+    require(indices, "the padding channels of all operands are finite")
+    for index in indices:
+        shape = shape_of(operands[index])
+        require(len(shape) > 1 and shape[-1] != DYNAMIC, f"operand {index} has no static channel count")
+        operands[index] = build.gather(operands[index], build_index_table(build, np.arange(shape[-1])), len(shape) - 1)
+    return build.like(op, operands, type_of(op.result))
 
 
 def _count_channels(value: ir.Value) -> int:
@@ -139,7 +171,8 @@ class _PaddingEvaluator:
             is_safe = index is None or is_square or numbers[index] or _is_broadcast(op.operands[index], result)
             return _Padding() if is_safe else _Padding(non_finite_source=op)
         with np.errstate(all="ignore"):
-            number = float(np.square(numbers[0]) if is_square else _FUNCTIONS[name](*np.array(numbers)))
+            values = np.array(numbers, float)
+            number = float(np.square(values[0]) if is_square else _FUNCTIONS[name](*values))
         padding = self._create_padding(op, number)
         return padding._replace(number=None) if number and get_activation(op) != "NONE" else padding
 
