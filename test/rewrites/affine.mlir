@@ -17,12 +17,12 @@ func.func @fold_into_previous_layer_matches(%x: tensor<2x4xf32>) -> tensor<2x4xf
 
 // CHECK-LABEL: "fold_into_previous_layer_does_not_match"
 // CHECK: tfl.mul
-// REMARK: fold_into_previous_layer does not match: after folding, a weight overflows fp16
+// REMARK: fold_into_previous_layer does not match: a constant would be 1e+04
 func.func @fold_into_previous_layer_does_not_match(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {
   %0 = "tfl.pseudo_const"() {value = dense<1.0> : tensor<4x4xf32>} : () -> tensor<4x4xf32>
   %1 = "tfl.pseudo_const"() {value = dense<0.0> : tensor<4xf32>} : () -> tensor<4xf32>
   %2 = "tfl.fully_connected"(%x, %0, %1) {fused_activation_function = "NONE", keep_num_dims = true, weights_format = "DEFAULT"} : (tensor<2x4xf32>, tensor<4x4xf32>, tensor<4xf32>) -> tensor<2x4xf32>
-  %3 = "tfl.pseudo_const"() {value = dense<1.0e5> : tensor<4xf32>} : () -> tensor<4xf32>
+  %3 = "tfl.pseudo_const"() {value = dense<1.0e4> : tensor<4xf32>} : () -> tensor<4xf32>
   %4 = "tfl.mul"(%2, %3) {fused_activation_function = "NONE"} : (tensor<2x4xf32>, tensor<4xf32>) -> tensor<2x4xf32>
   return %4 : tensor<2x4xf32>
 }
