@@ -14,7 +14,7 @@
 // HELP: --tac-raise-target-subgraphs
 // HELP: skip-raise-cpu-ops:
 // LIST: GPU: LiteRT's GPU accelerator
-// LIST-NEXT: cures: {{.*}}fold_empty_result
+// LIST-NEXT: cures: clamp_update_starts, multiply_by_reciprocal
 // LIST: MXU: Products, convolutions and additions
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
   %0 = "tfl.abs"(%x) : (tensor<4xf32>) -> tensor<4xf32>
