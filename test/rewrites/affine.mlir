@@ -42,7 +42,7 @@ func.func @fold_into_next_layer_matches(%x: tensor<2x4xf32>) -> tensor<2x4xf32> 
 
 // CHECK-LABEL: "fold_into_next_layer_does_not_match"
 // CHECK: tfl.sub
-// REMARK: fold_into_next_layer does not match: the offset would multiply the rounding error by 128
+// REMARK: fold_into_next_layer does not match: after folding, the offset multiplies the rounding error by 175
 func.func @fold_into_next_layer_does_not_match(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {
   %0 = "tfl.pseudo_const"() {value = dense<128.0> : tensor<4xf32>} : () -> tensor<4xf32>
   %1 = "tfl.sub"(%x, %0) {fused_activation_function = "NONE"} : (tensor<2x4xf32>, tensor<4xf32>) -> tensor<2x4xf32>
