@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ from tac.support.arrays import Array
 _MAX_UNIT_CONVERSION = 1 / 128 + 1e-4
 """A smaller scale, such as 1/127.5, 1/255 or 1/32768, converts units, and so shows the input's range."""
 _PCM_DEVIATION, _MAX_PCM = 8000, 32767
+_QUIET_AUDIO_LEVELS = 1e-2, 1 / 32768
+"""Quiet speech fades to one step of 16-bit audio."""
 _SPECIAL_TOKEN_COUNT = 4
 INTEGER_PATTERN_COUNT = 3
 """Consecutive calls have right-padded masks, full masks with rare tokens, and random masks."""
@@ -85,7 +88,7 @@ def _generate_constant_rows(rng: np.random.Generator, shape: _Shape) -> Array:
 
 
 def _generate_indices(bound: int, shape: _Shape, rng: np.random.Generator, are_rare: bool) -> Array:
-    """Token ids follow Zipf's law. Rare ones span the table, and end with the special tokens, where peaks are common."""
+    """Token ids follow Zipf's law. Rare ones span the table, and end with the special tokens, which cause peaks."""
     if not are_rare:
         return np.floor(np.exp(rng.uniform(0, np.log(bound + 1), shape))).clip(1, bound) - 1
     indices = np.asarray(rng.integers(0, bound, shape))
@@ -210,8 +213,8 @@ class _Generator:
         if self._range is _CONSTANT:
             return f"constant rows in {description}", low + (high - low) * _CONSTANT.generate(rng, spec.shape)
         if self._range in (_QUIET, _ZEROS) and low <= 0 <= high:
-            quiet = self._range.generate(rng, spec.shape) * max(-low, high)
-            return self._range.description, np.clip(quiet, low, high)
+            description, quiet = self._generate_floats(traits, spec.shape, rng)
+            return description, np.clip(quiet * max(-low, high), low, high)
         return description, array
 
     def _generate_integers(
@@ -233,6 +236,9 @@ class _Generator:
             is_signed = traits.is_audio or offset.any() or (np.abs(scale) > 1).all()
             array = (rng.uniform(-1 if is_signed else 0, 1, shape) - offset) / (scale if is_signed else np.abs(scale))
             return "the range that the preprocessing implies", np.clip(array, -_MAX_PCM, _MAX_PCM)
+        if self._range is _QUIET and traits.is_audio:
+            envelope = np.geomspace(*_QUIET_AUDIO_LEVELS, math.prod(shape)).reshape(shape)
+            return _QUIET.description, rng.standard_normal(shape) * envelope
         applies = self._range is not _PREPROCESSED and (self._range is not _PCM or traits.is_audio)
         value_range = self._range if applies else _NORMAL
         return value_range.description, value_range.generate(rng, shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from tac.validation.validator import Output, Validator
 _MIN_AMPLIFICATION = 4
 """Below this no operator is the cause: the error builds up gradually."""
 _SUSPECTED_PATH_LENGTH = 4
-_MAX_SIMULATIONS, _MAX_SIMULATIONS_OF_LARGE_MODEL = 24, 8
+_MAX_SIMULATIONS, _MAX_SIMULATIONS_OF_LARGE_MODEL = 32, 10
 _MAX_LISTED_NAMES = 4
 
 
@@ -168,11 +169,26 @@ class _RegionSearch:
         while divergence and not divergence.is_tie and divergence.amplification >= _MIN_AMPLIFICATION:
             if not (region := self._find_local_region(divergence, locations, excluded)):
                 break
-            errors = self._get_errors(locations := region)
-            if all(errors.get(tensor, 0) <= self._thresholds.tolerance / 2 for tensor in self.graph.record["outputs"]):
-                break
+            if self._is_accurate(locations := region):
+                return self._trim_region(locations)
             divergence = self.find_divergence(locations)
         return locations
+
+    def _is_accurate(self, exact_locations: frozenset[str]) -> bool:
+        errors = self._get_errors(exact_locations)
+        return all(errors.get(tensor, 0) <= self._thresholds.tolerance / 3 for tensor in self.graph.record["outputs"])
+
+    def _trim_region(self, locations: frozenset[str]) -> frozenset[str]:
+        """Without as many of its last operators, and then of its first ones, as the outputs allow."""
+        ordered = [location for location in dict.fromkeys(self.graph.locations) if location in locations]
+
+        def suffices(count: int) -> bool:
+            return self._remaining_count > 0 and self._is_accurate(frozenset(ordered[:count]))
+
+        for _ in range(2):
+            count = 1 + bisect_left(range(1, len(ordered)), True, key=suffices)
+            ordered = ordered[:count][::-1]
+        return frozenset(ordered)
 
     def _find_local_region(
         self, divergence: Divergence, pinned: frozenset[str], excluded: frozenset[str]
