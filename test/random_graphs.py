@@ -196,7 +196,7 @@ _COMMON_BUILDERS = (
     build_arithmetic,
     build_reduction,
 )
-_BUILDERS_BY_ELEMENT = {
+BUILDERS_BY_ELEMENT = {
     "f32": (
         *_COMMON_BUILDERS,
         build_activation,
@@ -213,7 +213,7 @@ _BUILDERS_BY_ELEMENT = {
 
 
 def build_random_graph(g, step_count, *, stateful=False):
-    """The results of a graph of about `step_count` step_count."""
+    """The results of a graph of about `step_count` ops."""
     pool = [
         g.input(g.tensor(g.shape(g.pick(2, 3, 4, 4)), g.pick("f32", "f32", "i32", "qi8")))
         for _ in range(g.between(1, 2))
@@ -223,7 +223,7 @@ def build_random_graph(g, step_count, *, stateful=False):
         x = pool[-1] if g.chance(0.75) else g.pick(*pool)
         element = type_of(x).element
         value = g.pick(
-            *_BUILDERS_BY_ELEMENT[element], *((build_loop, build_variable) if stateful and element == "f32" else ())
+            *BUILDERS_BY_ELEMENT[element], *((build_loop, build_variable) if stateful and element == "f32" else ())
         )(g, x, pool)
         if value not in pool:
             results.append(value)
