@@ -16,6 +16,7 @@ has one outcome, and any finding fails the run:
 
 import argparse
 import itertools
+import os
 import sys
 import traceback
 from collections import Counter
@@ -36,7 +37,7 @@ from process_pool import ProcessPool
 from tac.analysis import range_sampling
 from tac.bindings import caching, ir
 from tac.ir.diagnostics import handle_diagnostics
-from tac.ir.ops import get_producer
+from tac.ir.ops import get_producer, work_ops
 from tac.runtime.cpu import RunError
 from tac.runtime.process import NoGpuError
 from tac.verification.precision import gpu_has_fp16
@@ -114,6 +115,7 @@ class Fuzzer:
 
     def generate_case(self, seed):
         """The seed's first graph that passes MLIR's verifier and runs on the CPU."""
+        max_op_count = 100 if seed % 10 == 0 else 16  # Most of the time goes into compiling each kernel's shader.
         for attempt in itertools.count():
             graph = FuzzGraph([seed, attempt])
             results = [value for value in build_results(graph) if get_producer(value)]
@@ -121,7 +123,8 @@ class Fuzzer:
                 with suppress(ir.MLIRError):
                     case = remove_unused_values(graph.finish(*results))
                     case.module.operation.verify()
-                    if self.run_model(case.model, case.inputs, CPU).outputs:
+                    is_small = len(work_ops(case.module.operation)) <= max_op_count
+                    if is_small and self.run_model(case.model, case.inputs, CPU).outputs:
                         return case
 
     def check_case(self, case, passes_inputs=False, backends=None):
@@ -230,6 +233,7 @@ def main():
         "--output-directory", type=Path, default=Path("build/fuzz"), help="for each listed graph and its inputs"
     )
     args = parser.parse_args()
+    os.environ.setdefault("GALLIVM_PERF", "nopt")  # Lavapipe compiles shaders faster without LLVM's optimizations.
     try:
         if not gpu_has_fp16():
             parser.error("the Vulkan driver has no fp16; set VK_ICD_FILENAMES to one that has, such as lavapipe")
