@@ -18,7 +18,7 @@ from tac.ir.ops import is_used
 from tac.ir.types import TensorType, shape_of, type_of
 from tac.rewrites.optimizations import OPTIMIZING
 
-_MAX_ELEMENTS = 1500
+_MAX_ELEMENTS, _MAX_CHANNELS = 1500, 130
 _ACTIVATIONS = ("RELU", "RELU6", "RELU_N1_TO_1")
 _OPS_WITHOUT_ACTIVATION = ("concatenation", "l2_normalization")
 """They have the attribute, but their CPU kernels reject any value other than NONE."""
@@ -39,7 +39,7 @@ class FuzzGraph(Graph):
     def __init__(self, seed):
         super().__init__(seed)
         self._activation_probability = self.pick(0, 0, 0.05, 0.2)
-        self._scaling_probability = self.pick(0, 0.1, 0.4)
+        self._scaling_probability = self.pick(0, 0.1, 0.3, 0.5)
         self.producer_probability = 0
 
     def sample_scale(self):
@@ -63,18 +63,41 @@ class FuzzGraph(Graph):
         return np.asarray(array * self.sample_scale(), np.float32) if is_positive else self._vary_distribution(array)
 
     def input(self, tensor, low=None, high=None, values=None):
+        if tensor.element != "f32" or not tensor.rank or not tensor.elements:
+            return super().input(tensor, low, high, values)
+        if values is None and low is None and self.chance(self._scaling_probability):
+            return self._add_standardized_input(tensor)
         value = super().input(tensor, low, high, values)
-        if tensor.element == "f32" and tensor.rank and tensor.elements and self.chance(self.producer_probability):
+        if self.chance(self.producer_probability):
             probability, self.producer_probability = self.producer_probability, 0
             value = apply_shape_preserving_ops(self, value, [value])
             self.producer_probability = probability
         return value
+
+    def _add_standardized_input(self, tensor):
+        """`(x - mean) / deviation`, as a model computes it for pixels, audio samples or sensor readings."""
+        deviation = sample_factors(self, self.pick((), tensor.shape[-1:]))
+        mean = np.asarray(deviation * self.pick(0, 2, 2, 10, 30), np.float32)
+        value = super().input(tensor, values=np.float32(self.rng.normal(mean, deviation, tensor.shape)))
+        return apply_inverse_scale(self, self.binary("sub", value, self.constant(mean)), deviation)
 
     def ops(self, kind, operands, results, /, **attributes):
         has_activation = attributes.get("fused_activation_function") == "NONE" and kind not in _OPS_WITHOUT_ACTIVATION
         if has_activation and self.chance(self._activation_probability):
             attributes["fused_activation_function"] = self.pick(*_ACTIVATIONS)
         return super().ops(kind, operands, results, **attributes)
+
+
+def sample_factors(g, shape):
+    """Scale factors from 1e-4 to 1e3, which in some arrays differ by orders of magnitude."""
+    exponents = g.rng.uniform(-4, 3) + g.pick(0.2, 0.2, 3) * g.rng.uniform(-1, 1, shape)
+    return np.asarray(10 ** np.clip(exponents, -4, 3), np.float32)
+
+
+def apply_inverse_scale(g, x, factors):
+    if g.chance(0.5):
+        return g.binary("div", x, g.constant(factors))
+    return g.binary("mul", x, g.constant(np.asarray(1 / factors, np.float32)))
 
 
 def sample_channel_shape(g, x):
@@ -109,13 +132,31 @@ def apply_affine_op(g, x, pool):
 
 def apply_square_layer(g, x, pool):
     channel_count = shape_of(x)[-1]
-    if channel_count > 64:
+    if channel_count > _MAX_CHANNELS:
         return x
     if type_of(x).rank == 4 and g.chance(0.5) and shape_of(result := add_layer(g, x)) == shape_of(x):
         return result
     bound = 2 / math.sqrt(channel_count)
     bias = g.weights(f32(channel_count)) if g.chance(0.7) else g.none()
     return g.linear(x, g.weights(f32(channel_count, channel_count), -bound, bound), bias)
+
+
+def apply_rescaled_layer(g, x, pool):
+    """A layer with very large or very small weights, and the inverse scale on its operand or on its result."""
+    channel_count = shape_of(x)[-1]
+    if channel_count > _MAX_CHANNELS:
+        return x
+    factors = sample_factors(g, g.pick((), (channel_count,)))
+    weights = g.rng.uniform(g.pick(-1, -1, 0), 1, (channel_count, channel_count)) / math.sqrt(channel_count)
+    if g.chance(0.5):
+        return g.linear(apply_inverse_scale(g, x, factors), g.constant(np.float32(weights * factors)), g.none())
+    return apply_inverse_scale(g, g.linear(x, g.constant(np.float32((weights * factors).T)), g.none()), factors)
+
+
+def apply_saturating_function(g, x, pool):
+    """A function with a bounded result, of an operand that may be large."""
+    scaled, op_name = g.binary("mul", x, g.pick(10, 100, 3000)), g.pick("logistic", "tanh", "relu6", "softmax")
+    return g.unary(op_name, scaled, **({"beta": 1.0} if op_name == "softmax" else {}))
 
 
 def apply_positive_function(g, x, pool):
@@ -200,6 +241,8 @@ _SHAPE_PRESERVING_STEPS = (
     *[apply_square_layer] * 3,
     *[apply_positive_function] * 2,
     *[apply_activation] * 2,
+    apply_rescaled_layer,
+    apply_saturating_function,
     apply_gate,
     apply_normalization,
     apply_in_other_layout,
@@ -214,7 +257,7 @@ def apply_shape_preserving_ops(g, x, pool):
 
 
 def apply_layer(g, x, pool):
-    return add_layer(g, x) if shape_of(x)[-1] <= 64 else x
+    return add_layer(g, x) if shape_of(x)[-1] <= _MAX_CHANNELS else x
 
 
 def apply_reduction(g, x, pool):
@@ -267,7 +310,7 @@ def build_pattern(g):
     """The results of a pattern that a rule matches, or else one input."""
     g.producer_probability, source = g.pick(0, 0.5, 1), g.pick(*["input", "optimizer"] * 3, "safe_form", "op")
     if source == "input":
-        shape = (*g.shape(g.pick(1, 2, 2, 3, 3, 3, 4)), g.pick(1, 2, 3, 4, 5, 6, 7, 8, 10, 16, 30))
+        shape = (*g.shape(g.pick(1, 2, 2, 3, 3, 3, 4)), g.pick(1, 2, 3, 4, 5, 6, 7, 8, 10, 16, 30, 64, 130))
         results = g.input(f32(*shape))
     elif source == "safe_form":
         results = g.pick(*SAFE_FORMS)(g, g.pick(1, g.sample_scale()))
