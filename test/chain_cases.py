@@ -42,6 +42,7 @@ RULE_GENERATORS |= {
     "mean_to_pool": ["spatial_mean"],
     "merge_casts": ["int64_arithmetic", "cast_chain"],
     "copy_repeated_operand": ["repeated_operand", "pack"],
+    "copy_shared_operand": ["shared_operand"],
     "merge_reshapes": ["layouts"],
     "merge_transposes": ["layouts", "transpose"],
     "narrow_axes": ["int64_axes"],
@@ -119,6 +120,12 @@ def build_cast_chain(g, _):
 def build_repeated_operand(g, _):
     x = g.input(sample_tensor_type(g, NUMBERS, 1, 4))
     return g.binary(g.pick("equal", "not_equal", "less_equal", "maximum", "sub"), x, x)
+
+
+@register_chain
+def build_shared_operand(g, _):
+    x = g.unary("abs", g.input(sample_tensor_type(g, ("f32",), 1, 4)))
+    return [x, g.binary(g.pick("add", "mul"), x, 1.5)]
 
 
 def build_sparse_matrix(g, array):

@@ -1,4 +1,4 @@
-// RUN: tac-opt %s --tac-apply-rules='rules=gelu_to_logistic,unfuse_activation,add_n_to_adds,slope_to_arithmetic,integer_power_to_mul,constant_to_the_right,copy_repeated_operand,not_equal_to_equal,square_to_mul,squared_difference_to_mul,sub_to_add' \
+// RUN: tac-opt %s --tac-apply-rules='rules=gelu_to_logistic,unfuse_activation,add_n_to_adds,slope_to_arithmetic,integer_power_to_mul,constant_to_the_right,copy_repeated_operand,copy_shared_operand,not_equal_to_equal,square_to_mul,squared_difference_to_mul,sub_to_add' \
 // RUN:   --mlir-print-op-generic 2> %t | FileCheck %s
 // RUN: FileCheck %s --check-prefix=REMARK < %t
 
@@ -102,6 +102,27 @@ func.func @copy_repeated_operand_matches(%x: tensor<4xf32>) -> tensor<4xi1> {
 func.func @copy_repeated_operand_does_not_match(%x: tensor<4xf32>, %y: tensor<4xf32>) -> tensor<4xi1> {
   %0 = "tfl.equal"(%x, %y) : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xi1>
   return %0 : tensor<4xi1>
+}
+
+// CHECK-LABEL: "copy_shared_operand_matches"
+// CHECK: tfl.tanh
+// CHECK: tfl.neg
+// CHECK: tfl.neg
+// CHECK: tfl.mul
+func.func @copy_shared_operand_matches(%x: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
+  %0 = "tfl.tanh"(%x) : (tensor<4xf32>) -> tensor<4xf32>
+  %1 = "tfl.mul"(%0, %x) {fused_activation_function = "NONE"} : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  return %0, %1 : tensor<4xf32>, tensor<4xf32>
+}
+
+// CHECK-LABEL: "copy_shared_operand_does_not_match"
+// CHECK-NOT: tfl.neg
+// CHECK: tfl.mul
+// REMARK: copy_shared_operand does not match: no operand is a non-constant f32 result with several uses
+func.func @copy_shared_operand_does_not_match(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = "tfl.tanh"(%x) : (tensor<4xf32>) -> tensor<4xf32>
+  %1 = "tfl.mul"(%0, %x) {fused_activation_function = "NONE"} : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  return %1 : tensor<4xf32>
 }
 
 // CHECK-LABEL: "not_equal_to_equal_matches"

@@ -8,10 +8,11 @@ from functools import reduce
 from tac.bindings import ir
 from tac.ir.builder import COMPARISONS
 from tac.ir.constants import get_constant_array, is_dense_constant
-from tac.ir.ops import get_attribute, get_op_name
+from tac.ir.ops import get_attribute, get_op_name, get_producer, has_one_use
 from tac.ir.types import type_of
 from tac.rewriter.rule import MatchFailure, Replacement, Rewriter, load_builtin_pdl_rule, require, require_static, rule
 from tac.rewrites.broadcasting import BINARY
+from tac.rewrites.views import is_constant_operand
 
 sub_to_add = load_builtin_pdl_rule("arithmetic/sub_to_add")
 squared_difference_to_mul = load_builtin_pdl_rule("arithmetic/squared_difference_to_mul")
@@ -140,6 +141,22 @@ def copy_repeated_operand(op: ir.Operation, build: Rewriter) -> Replacement:
         dequantized = build.dequantize(operands[0])
         operands = [dequantized, _build_exact_copy(build, dequantized)]
     return build.like(op, operands, type_of(op.result))
+
+
+@rule(
+    *"add average_pool_2d batch_matmul conv_2d depthwise_conv_2d expand_dims fully_connected max_pool_2d mul".split(),
+    *"pad padv2 reshape slice squeeze strided_slice transpose_conv".split(),
+)
+def copy_shared_operand(op: ir.Operation, build: Rewriter) -> Replacement:
+    """An op reads an exact copy of each f32 result that has other users, so that it is not merged with the producer."""
+    operands = [_build_exact_copy(build, value) if _is_shared_result(value) else value for value in op.operands]
+    require(operands != list(op.operands), "no operand is a non-constant f32 result with several uses")
+    return build.like(op, operands, type_of(op.result))
+
+
+def _is_shared_result(value: ir.Value) -> bool:
+    is_result = get_producer(value) is not None and not is_constant_operand(value)
+    return is_result and type_of(value).element == "f32" and not has_one_use(value)
 
 
 def _build_exact_copy(build: Rewriter, value: ir.Value) -> ir.Value:
