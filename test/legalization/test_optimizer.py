@@ -24,6 +24,15 @@ def build_redundant_graph(g):
     return g.binary("add", g.binary("mul", swapped, 1.0), g.unary("softmax", x, beta=1.0))
 
 
+def test_a_gated_operand_with_a_third_user_is_not_copied():
+    def build(g):
+        x = g.binary("mul", g.input(f32(4)), g.weights(f32(4)))
+        gated = g.binary("mul", g.binary("mul", x, 10, "RELU6"), x, "RELU6")
+        return g.binary("mul", g.binary("mul", x, 0.5), g.binary("add", gated, 2))
+
+    assert "copy_gated_operand" not in tac.translate(build_case(build).model, precision="f32").report.rewrites
+
+
 def test_fully_delegated_model_is_optimized():
     case = build_case(build_redundant_graph)
     result = tac.translate(case.model)

@@ -7,8 +7,9 @@ import numpy as np
 from tac.bindings import ir
 from tac.ir.constants import is_dense_constant
 from tac.ir.data_movement import has_fused_activation
+from tac.ir.identity import OpSet
 from tac.ir.matchers import get_activation, get_real_constant, get_scalar
-from tac.ir.ops import get_op_name, get_producer
+from tac.ir.ops import get_op_name, get_producer, get_users
 from tac.ir.types import shape_of, type_of
 from tac.rewriter.rule import MatchFailure, Replacement, Rewriter, require, require_static, rule
 from tac.rewrites.broadcasting import BINARY, UNARY
@@ -57,6 +58,8 @@ def copy_gated_operand(op: ir.Operation, build: Rewriter) -> Replacement:
             and (get_op_name(producer) in _ELEMENTWISE or has_fused_activation(producer)),
             f"operand {index} is neither quantized nor the f32 result of an elementwise op",
         )
+        # With a third user nothing fuses into the producer, and `remove_neutral_operand` would undo the rewrite.
+        require(len(OpSet(get_users(value))) == 2, f"operand {index} has a user outside the two branches")
         operands[index] = build.binary("mul", value, 1.0)
     return build.like(op, operands, type_of(op.result))
 
