@@ -80,6 +80,20 @@ class Run(NamedTuple):
     failure: str = ""
 
 
+def generate_case(seed):
+    """The seed's first graph that passes MLIR's verifier, is small enough, and runs on the CPU."""
+    max_op_count = 100 if seed % 10 == 0 else 16  # Most of the time goes into compiling each kernel's shader.
+    for attempt in itertools.count():
+        graph = FuzzGraph([seed, attempt])
+        if results := [value for value in build_results(graph) if get_producer(value)]:
+            with suppress(ir.MLIRError, RunError):
+                case = remove_unused_values(graph.finish(*results))
+                case.module.operation.verify()
+                if len(work_ops(case.module.operation)) <= max_op_count:
+                    run_on_cpu(case.model, case.inputs)
+                    return case
+
+
 def compute_error(expected, actual, is_compared=True):
     """The relative L2 error over the finite elements of `expected`. For integers, 1 if any element differs."""
     if actual is None or actual.size != expected.size:
@@ -113,20 +127,6 @@ class Fuzzer:
             except RunError as error:
                 return Run({}, failure=str(error))
 
-    def generate_case(self, seed):
-        """The seed's first graph that passes MLIR's verifier and runs on the CPU."""
-        max_op_count = 100 if seed % 10 == 0 else 16  # Most of the time goes into compiling each kernel's shader.
-        for attempt in itertools.count():
-            graph = FuzzGraph([seed, attempt])
-            results = [value for value in build_results(graph) if get_producer(value)]
-            if results:
-                with suppress(ir.MLIRError):
-                    case = remove_unused_values(graph.finish(*results))
-                    case.module.operation.verify()
-                    is_small = len(work_ops(case.module.operation)) <= max_op_count
-                    if is_small and self.run_model(case.model, case.inputs, CPU).outputs:
-                        return case
-
     def check_case(self, case, passes_inputs=False, backends=None):
         """The most severe result among `backends`. With `passes_inputs`, translation is given the case's inputs."""
         try:
@@ -136,7 +136,7 @@ class Fuzzer:
             return Result("crash", detail=traceback.format_exc(limit=-3))
         if translation.model == case.model:
             return Result("unchanged")
-        expected, result = self.run_model(case.model, case.inputs, CPU).outputs, Result("right")
+        expected, result = run_on_cpu(case.model, case.inputs), Result("right")
         for backend in backends or self._backends:
             results = [result, *self._compare_outputs(case, translation.model, expected, backend)]
             result = max(results, key=lambda item: OUTCOMES.index(item.outcome))
@@ -201,16 +201,14 @@ def fuzz_seeds(fuzzer, args):
     outcome_counts, rule_names, finding_count = Counter(), set(), 0
     for seed in range(args.first_seed, args.first_seed + args.seeds):
         with caching():
-            case, passes_inputs = fuzzer.generate_case(seed), seed % 2 == 1
+            case, passes_inputs = generate_case(seed), seed % 2 == 1
             result = fuzzer.check_case(case, passes_inputs)
             outcome_counts[result.outcome] += 1
             rule_names.update(result.rule_names)
-            is_finding = result.outcome in ("wrong", "crash") or (
-                result.outcome == "moved_to_fp16" and args.validate and passes_inputs
-            )
+            is_undetected = args.validate and result.outcome == "moved_to_fp16"
+            is_finding = result.outcome in ("wrong", "crash") or (is_undetected and passes_inputs)
             finding_count += is_finding
-            is_shown = args.validate and result.outcome == "moved_to_fp16" or result.outcome in args.show.split(",")
-            if is_finding or is_shown:
+            if is_finding or is_undetected or result.outcome in args.show.split(","):
                 if args.shrink:
                     case, result = fuzzer.shrink(case, result, passes_inputs)
                 write_case(args.output_directory, seed, case, result)

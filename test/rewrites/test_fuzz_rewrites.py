@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tac
-from fuzz_rewrites import CPU, TRANSLATE_OPTIONS, Fuzzer
+from fuzz_rewrites import CPU, TRANSLATE_OPTIONS, Fuzzer, generate_case
 from helpers import build_case, f32, get_op_names, i32
 from process_pool import ProcessPool
 from tac.hardware.gpu import Gpu
@@ -56,6 +56,6 @@ def test_another_index_is_no_finding_at_a_tie(fuzzer, unsound_rule, difference, 
     assert fuzzer.check_case(build_case(build)).outcome == outcome
 
 
-def test_a_seed_always_gives_the_same_graph(fuzzer):
-    models = [fuzzer.generate_case(seed).model for seed in (1, 2, 1)]
+def test_a_seed_always_gives_the_same_graph():
+    models = [generate_case(seed).model for seed in (1, 2, 1)]
     assert models[0] == models[2] != models[1]
