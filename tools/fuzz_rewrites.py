@@ -42,13 +42,14 @@ from tac.runtime.cpu import RunError
 from tac.runtime.process import NoGpuError
 from tac.verification.precision import gpu_has_fp16
 
-TRANSLATE_OPTIONS = {"device_specs": "GPU,CPU"}
-VALIDATING_OPTIONS = {"device_specs": "GPU,CPU"}
+TRANSLATE_OPTIONS = {"device_specs": "GPU,CPU", "validate": False}
 OUTCOMES = ("unchanged", "right", "ill_conditioned", "inherited", "moved_to_fp16", "wrong", "crash")
 """In order of severity."""
 _ERROR_RATIO = 4
 """An error is clearly larger than another one if it exceeds this multiple of it."""
 _PERTURBED_RUN_COUNT = 8
+_DEFAULT_MAX_OP_COUNT = 16
+"""Most of the time goes into compiling each kernel's shader."""
 
 
 class Backend(NamedTuple):
@@ -80,9 +81,9 @@ class Run(NamedTuple):
     failure: str = ""
 
 
-def generate_case(seed):
+def generate_case(seed, max_op_count=_DEFAULT_MAX_OP_COUNT):
     """The seed's first graph that passes MLIR's verifier, is small enough, and runs on the CPU."""
-    max_op_count = 100 if seed % 10 == 0 else 16  # Most of the time goes into compiling each kernel's shader.
+    max_op_count *= 6 if seed % 10 == 0 else 1
     for attempt in itertools.count():
         graph = FuzzGraph([seed, attempt])
         if results := [value for value in build_results(graph) if get_producer(value)]:
@@ -201,7 +202,7 @@ def fuzz_seeds(fuzzer, args):
     outcome_counts, rule_names, finding_count = Counter(), set(), 0
     for seed in range(args.first_seed, args.first_seed + args.seeds):
         with caching():
-            case, passes_inputs = generate_case(seed), seed % 2 == 1
+            case, passes_inputs = generate_case(seed, args.max_ops), seed % 2 == 1
             result = fuzzer.check_case(case, passes_inputs)
             outcome_counts[result.outcome] += 1
             rule_names.update(result.rule_names)
@@ -224,6 +225,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, default=100, help="the number of graphs")
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument(
+        "--max-ops",
+        type=int,
+        default=_DEFAULT_MAX_OP_COUNT,
+        help="for each graph; every tenth may have 6 times as many",
+    )
     parser.add_argument("--validate", action="store_true", help="translate with validation, as users do by default")
     parser.add_argument("--show", default="", metavar="A,B", help="also list and write graphs with these outcomes")
     parser.add_argument("--no-shrink", dest="shrink", action="store_false", help="keep all ops of a listed graph")
@@ -231,6 +238,8 @@ def main():
         "--output-directory", type=Path, default=Path("build/fuzz"), help="for each listed graph and its inputs"
     )
     args = parser.parse_args()
+    if args.seeds < 1 or args.first_seed < 0 or args.max_ops < 1:
+        parser.error("--seeds and --max-ops must be positive, and --first-seed must not be negative")
     os.environ.setdefault("GALLIVM_PERF", "nopt")  # Lavapipe compiles shaders faster without LLVM's optimizations.
     try:
         if not gpu_has_fp16():
@@ -238,7 +247,7 @@ def main():
     except NoGpuError as error:
         parser.error(str(error))
     with closing(ProcessPool()) as pool, mock.patch.object(range_sampling, "RuntimeProcess", pool.acquire_process):
-        return int(fuzz_seeds(Fuzzer(pool, VALIDATING_OPTIONS if args.validate else TRANSLATE_OPTIONS), args) > 0)
+        return int(fuzz_seeds(Fuzzer(pool, TRANSLATE_OPTIONS | {"validate": args.validate}), args) > 0)
 
 
 if __name__ == "__main__":
