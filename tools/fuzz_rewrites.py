@@ -40,6 +40,7 @@ from tac.ir.diagnostics import handle_diagnostics
 from tac.ir.ops import get_producer, work_ops
 from tac.runtime.cpu import RunError
 from tac.runtime.process import NoGpuError
+from tac.validation import validator
 from tac.verification.precision import gpu_has_fp16
 
 TRANSLATE_OPTIONS = {"device_specs": "GPU,CPU", "validate": False}
@@ -246,7 +247,11 @@ def main():
             parser.error("the Vulkan driver has no fp16; set VK_ICD_FILENAMES to one that has, such as lavapipe")
     except NoGpuError as error:
         parser.error(str(error))
-    with closing(ProcessPool()) as pool, mock.patch.object(range_sampling, "RuntimeProcess", pool.acquire_process):
+    with (
+        closing(ProcessPool()) as pool,
+        mock.patch.object(range_sampling, "RuntimeProcess", pool.acquire_process),
+        mock.patch.object(validator, "RuntimeProcess", pool.acquire_process),
+    ):
         return int(fuzz_seeds(Fuzzer(pool, TRANSLATE_OPTIONS | {"validate": args.validate}), args) > 0)
 
 
