@@ -41,6 +41,7 @@ def render_tables():
                 *device.cures,
                 *device.precautions,
                 *device.fallback_rules,
+                *device.partition_rules,
                 *chain.from_iterable(device.optimizations),
                 *device.portability_rules,
                 *device.compatibility_rules,

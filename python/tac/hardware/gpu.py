@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tac.bindings import ir
 from tac.hardware.gpu_linking import find_linked_split_defect
+from tac.hardware.gpu_merging import find_merged_output_defects
 from tac.hardware.gpu_portability import PortableGpu
 from tac.hardware.gpu_precision import find_folding_defect, find_mask_defect
 from tac.hardware.gpu_releases import apply_release_overlays, find_probed_release
@@ -17,7 +18,7 @@ from tac.ir.ops import get_nested_ops, get_op_name, get_users, is_variable
 from tac.ir.types import from_mlir
 from tac.rewriter.limits import Precision, TargetLimits
 from tac.rewriter.rule import Rule
-from tac.rewrites import affine, channel_padding, gpu_forms, matmul, workarounds
+from tac.rewrites import affine, arithmetic, channel_padding, gpu_forms, matmul, workarounds
 from tac.rewrites.library import CPU_FALLBACK, GENERAL_CURES, SPLITTING
 from tac.rewrites.optimizations import OPTIMIZING
 from tac.target.checks import find_dynamic_result
@@ -67,6 +68,7 @@ class Gpu(PortableGpu):
     cures: Sequence[Rule] = (*_FIRST_WORKAROUNDS, *GENERAL_CURES, *_WORKAROUNDS)
     precautions = SPLITTING
     fallback_rules = CPU_FALLBACK
+    partition_rules = (arithmetic.copy_shared_operand,)
     optimizations = OPTIMIZING
     dispatches_per_transfer = 1
     depends_on_op_order = True
@@ -113,6 +115,9 @@ class Gpu(PortableGpu):
         """An elementwise op runs inside the producer of one operand, if the other operand is computed earlier."""
         values = super().order_operands(op)
         return values[::-1] if get_linked_operand_index(op) == 0 else values
+
+    def find_partition_defects(self, partition: Sequence[ir.Operation]) -> Mapping[ir.Operation, str]:
+        return find_merged_output_defects(partition)
 
     def should_commute(self, op: ir.Operation) -> bool:
         return should_commute(op)

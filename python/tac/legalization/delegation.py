@@ -80,6 +80,8 @@ def _compute_delegation(function: ir.Operation, hardware: TargetHardware, taken_
     predecessors = [[] for _ in ops] if all(is_claimed) else get_analysis(_compute_predecessors, function)
     partitions = partition_graph(is_claimed, predecessors)
     delegated = {node for nodes in select_largest_partitions(partitions, hardware.max_partitions) for node in nodes}
+    if defects := hardware.find_partition_defects([ops[node] for node in sorted(delegated)]):
+        reasons = [reason or defects.get(op) for op, reason in zip(ops, reasons, strict=True)]
     return Delegation(ops, predecessors, reasons, is_claimed, partitions, delegated, legality.graph_reason)
 
 

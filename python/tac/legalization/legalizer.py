@@ -127,15 +127,15 @@ class Legalizer:
 
     def force_cpu_fallback(self, candidate: Candidate, needs_fallback: Callable[[ir.Operation], object]) -> bool:
         """Apply the device's CPU-fallback rules to the ops for which `needs_fallback` holds. True if any applied."""
+        return self.apply_to_selected(candidate, self.hardware.fallback_rules, needs_fallback)
+
+    def apply_to_selected(
+        self, candidate: Candidate, rules: Sequence[Rule], is_selected: Callable[[ir.Operation], object]
+    ) -> bool:
+        """Apply `rules` to the ops for which `is_selected` holds. True if any applied."""
         applied_count = len(candidate.trace.applied)
-        rules = replace(
-            self._rules,
-            patterns=(),
-            legalizations=self.hardware.fallback_rules,
-            canonicalizations=(),
-            is_illegal=needs_fallback,
-        )
-        return len(apply_rules(candidate.function, rules, trace=candidate.trace).applied) > applied_count
+        rule_set = replace(self._rules, patterns=(), legalizations=rules, canonicalizations=(), is_illegal=is_selected)
+        return len(apply_rules(candidate.function, rule_set, trace=candidate.trace).applied) > applied_count
 
     def find_unsupported_ops(self, function: ir.Operation) -> list[ir.Operation]:
         """Ops with known defects included. The CPU is the fallback for every op, so it has none."""

@@ -99,4 +99,8 @@ def finalize_partitions(candidate: Candidate, legalizer: Legalizer) -> Delegatio
         if not defective_ops or not legalizer.force_cpu_fallback(candidate, needs_fallback):
             break
         delegation = optimize_partition_selection(candidate.function, hardware, candidate.trace)
+    if hardware.partition_rules and delegation.defective_nodes:
+        defects = hardware.find_partition_defects([delegation.ops[node] for node in sorted(delegation.delegated)])
+        if legalizer.apply_to_selected(candidate, hardware.partition_rules, defects.__contains__):
+            delegation = optimize_partition_selection(candidate.function, hardware, candidate.trace)
     return delegation

@@ -12,6 +12,7 @@ from tac.bindings import ir
 from tac.ir.attributes import CPU
 from tac.ir.dialects import InferenceType
 from tac.ir.dialects.interface import count_bytes
+from tac.ir.identity import OpMap
 from tac.ir.ops import get_op_name, get_used_values
 from tac.ir.types import TensorType
 from tac.rewriter.limits import TargetLimits
@@ -51,6 +52,8 @@ class TargetHardware(ABC):
     """Resource-limit rules: like `patterns`, but skipped for a single file that is already fully delegated."""
     fallback_rules: Sequence[Rule] = ()
     """CPU-fallback rules: they make the runtime reject an op whose known defect could not be legalized."""
+    partition_rules: Sequence[Rule] = ()
+    """Rules for the ops that `find_partition_defects` returns. They apply whatever they cost."""
     optimizations: Sequence[Sequence[Rule]] = ()
     """Stages of Python rules for legal ops, applied in turn and then all together.
 
@@ -107,6 +110,10 @@ class TargetHardware(ABC):
     def graph_refusal(self, function: ir.Operation) -> str | None:
         """The reason why no op of `function` can be delegated to the device, or None."""
         return None
+
+    def find_partition_defects(self, partition: Sequence[ir.Operation]) -> Mapping[ir.Operation, str]:
+        """The known defects that ops have only because the runtime delegates exactly the ops in `partition`."""
+        return OpMap()
 
     def find_interface_issue(self, function: ir.Operation) -> str | None:
         """A warning about passing the inputs or outputs of the entry point `function` to the device, or None."""
