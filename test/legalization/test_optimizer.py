@@ -42,6 +42,18 @@ def test_fully_delegated_model_is_optimized():
     assert_same_results(case, result.model)
 
 
+def test_optimizations_that_undo_one_another_do_not_fail_the_translation(monkeypatch):
+    @tac.rule("tanh")
+    def rebuild_op(op, build):
+        return build.unary("tanh", op.operands[0])
+
+    monkeypatch.setattr(Gpu, "optimizations", ((rebuild_op,),))
+    monkeypatch.setattr("tac.legalization.window_cost.WindowCostModel._compare_costs", lambda *_: None)
+    monkeypatch.setattr("tac.rewriter.driver._MAX_ITERATIONS", 3)
+    case = build_case(build_redundant_graph)
+    assert_same_results(case, tac.translate(case.model, precision="f32").model)
+
+
 def test_optimize_false_keeps_a_legal_model(tmp_path):
     case, source, output = build_case(build_redundant_graph), tmp_path / "in.tflite", tmp_path / "out.tflite"
     source.write_bytes(case.model)

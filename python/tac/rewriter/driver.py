@@ -169,6 +169,8 @@ class _WorklistDriver:
             elif not self._has_deferred_matches:
                 break
             if iteration_count == _MAX_ITERATIONS:
+                if self._rules.phase is Phase.OPTIMIZATION:  # Costs of different windows can form a cycle of gains.
+                    break
                 names = ", ".join(dict.fromkeys(item.rule for item in applied[-8:]))
                 raise TacError(f"these rules undo one another, or never finish: {names}", self._function.location)
 
