@@ -65,7 +65,7 @@ def test_text_fits_a_terminal_however_large_the_model():
 def test_the_overlay_colors_each_op_by_its_tensor():
     results = json.loads(tac.explain(build_case(build_legalizable_graph).model).to_model_explorer())["main"]["results"]
     assert results["tfl.tanh"]["value"] == "GPU"
-    assert results["out0"]["value"].startswith("CPU: GPU does not support log_softmax (after translation, error: ")
+    assert results["out0"]["value"] == "CPU: GPU does not support log_softmax"
 
 
 def test_require_full(command, tmp_path):

@@ -35,7 +35,7 @@ from tac.target.interface import TargetHardware
 from tac.tflite.model import Model
 from tac.tflite.runtime_versions import find_runtime_upgrade
 from tac.validation.executable import Executable
-from tac.validation.retry import RetryLoop
+from tac.validation.retry import validate_with_retries
 from tac.validation.validator import Validator
 
 
@@ -107,7 +107,7 @@ class TacModule:
 
         with ExitStack() as resources:
             first = self._run_attempt(Rollbacks(), start_validator)
-            attempt, validation = RetryLoop(validators[0], first, self._run_attempt).run()
+            attempt, validation = validate_with_retries(validators[0], first, self._run_attempt)
         self._compilation, attempt.report.validation = attempt.compilation, validation
         for diagnostic in attempt.diagnostics:
             emit_diagnostic(diagnostic.location, diagnostic.severity, diagnostic.message)

@@ -26,6 +26,7 @@ from tac.tflite.interface_names import get_named_values
 from tac.tflite.model import Source
 
 _CONVERSIONS = ("tfl.cast", "tfl.dequantize", "tfl.logical_not", "tfl.quantize")
+_CPU_GUARDS = (shape_guards.build_sum_guard, shape_guards.build_cpu_guard)
 _IDENTITY_GUARDS = (shape_guards.build_split_guard, shape_guards.build_slice_guard)
 
 
@@ -103,7 +104,7 @@ class _GuardInserter:
     def insert_cpu_guard(self, index: int) -> bool:
         """It goes last and has no users, so it changes no partition."""
         argument = get_entry_block(self.function).arguments[index]
-        return self._insert_guard(shape_guards.build_cpu_guard, index, argument, OpSet())
+        return any(self._insert_guard(build, index, argument, OpSet()) for build in _CPU_GUARDS)
 
     def keeps_placement(self) -> bool:
         """Whether the runtime will follow the annotations. New nodes can change which partition is the largest."""
@@ -133,6 +134,8 @@ class _GuardInserter:
 
         def is_acceptable(hardware: TargetHardware) -> bool:
             reasons = list(filter(None, (hardware.refusal(op) or hardware.find_portability_issue(op) for op in ops)))
+            if build is shape_guards.build_sum_guard and not reasons:
+                return False  # The device would take the op, which could change its partition.
             is_required = hardware.name == DEVICE.get(anchor) or any(map(hardware.supports, users))
             return not any(is_required or isinstance(reason, Hazard) for reason in reasons)
 

@@ -32,8 +32,8 @@ def render_overlay(report: ReportData) -> str:
         value = node.device + ", known defect" * node.is_hazard + (f": {node.reason}" if node.reason else "")
         results = graphs.setdefault(node.subgraph, {"results": {}})["results"]
         results[node.tensor] = {"value": value, "bgColor": get_node_color(report, node), "textColor": "black"}
-    if report.validation and report.original.ops:  # An overlay has only nodes, so the last one carries the verdict.
-        node = report.original.ops[-1]
+    if report.validation:  # Model Explorer shows the name as the title of the node data.
         verdict = "; ".join(f"{label}: {text}" for label, text in describe_verdict(report.validation))
-        graphs[node.subgraph]["results"][node.tensor]["value"] += f" (after translation, {verdict})" * bool(verdict)
+        for graph in graphs.values():
+            graph["name"] = f"TAC (after translation, {verdict})"
     return json.dumps(graphs, indent=1) + "\n"

@@ -11,7 +11,7 @@ import numpy as np
 from tac.bindings import ir
 from tac.ir.builder import VIEW_RANK, broadcast_shapes
 from tac.ir.constants import get_constant_array
-from tac.ir.matchers import RESHAPES, get_reduced_axes
+from tac.ir.matchers import RESHAPES
 from tac.ir.ops import get_attribute, get_op_name, get_producer, get_users
 from tac.ir.types import shape_of, type_of
 from tac.rewriter.rule import MatchFailure, Replacement, Rewriter, require, rule
@@ -145,16 +145,6 @@ class _MaskConverter:
 
     def _convert_op(self, op: ir.Operation, frame: Shape, group_size: int, depth: int) -> ir.Value | None:
         name, operands = get_op_name(op), list(op.operands)
-        if name == "tfl.reduce_max":
-            shape = shape_of(operands[0])
-            if get_reduced_axes(op) != (len(shape) - 1,) or shape_of(op.result) != (*shape[:-1], 1):
-                return None
-            rows = self.convert(operands[0], frame, group_size, depth)
-            if rows == operands[0]:
-                return op.result
-            return self._build.reduce(
-                "reduce_max", self._build.with_rank(rows, VIEW_RANK), [VIEW_RANK - 1], type_of(op.result)
-            )
         if name not in _ELEMENTWISE_OPS:
             return None
         if name == "tfl.logical_and":  # Converters broadcast a padding mask with a constant that is all true.

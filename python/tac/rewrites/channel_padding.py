@@ -17,7 +17,15 @@ from tac.bindings import ir
 from tac.ir.constants import get_constant_ints
 from tac.ir.data_movement import get_data_operands
 from tac.ir.gpu_layout import get_gpu_shape
-from tac.ir.matchers import RESHAPES, get_activation, get_power, get_real_constant, get_reduced_axes, skip_reshapes
+from tac.ir.matchers import (
+    RESHAPES,
+    get_activation,
+    get_power,
+    get_real_constant,
+    get_reduced_axes,
+    match_producer,
+    skip_reshapes,
+)
 from tac.ir.ops import get_attribute, get_op_name, get_producer
 from tac.ir.types import DYNAMIC, shape_of, type_of
 from tac.rewriter.limits import Precision, TargetLimits
@@ -169,6 +177,7 @@ class _PaddingEvaluator:
             index = _CRITICAL_OPERANDS.get(name)
             # A broadcast operand repeats an element, so the padding is finite if the other channels are.
             is_safe = index is None or is_square or numbers[index] or _is_broadcast(op.operands[index], result)
+            is_safe = is_safe or (name == "tfl.exp" and _is_non_positive(op.operands[0]))
             return _Padding() if is_safe else _Padding(non_finite_source=op)
         with np.errstate(all="ignore"):
             values = np.array(numbers, float)
@@ -187,6 +196,11 @@ class _PaddingEvaluator:
         if math.isnan(number) or abs(number) > self._max_magnitude:
             return _Padding() if is_bound else _Padding(non_finite_source=op)
         return _Padding(number)
+
+
+def _is_non_positive(value: ir.Value) -> bool:
+    negation = match_producer(value, "tfl.neg")
+    return negation is not None and match_producer(negation.operands[0], "tfl.abs") is not None
 
 
 def _is_broadcast(operand: ir.Value, result: ir.Value) -> bool:

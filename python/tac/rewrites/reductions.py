@@ -182,7 +182,10 @@ def expand_log_softmax(op: ir.Operation, build: Rewriter) -> Replacement:
     term_count = shape_of(value)[axis] if shape_of(value)[axis] != DYNAMIC else _MAX_DYNAMIC_TERM_COUNT
     if term_count > _MAX_FP16_TERM_COUNT:
         shifted = build.binary("sub", shifted, math.ceil(math.log(term_count / _MAX_FP16_TERM_COUNT)))
-    return build.binary("sub", shifted, build.unary("log", build.reduce("sum", build.unary("exp", shifted), [axis])))
+    exponents = shifted
+    if term_count % build.limits.channel_alignment:  # The padding channels hold `-max(x)`, which can be positive.
+        exponents = build.unary("neg", build.unary("abs", shifted))
+    return build.binary("sub", shifted, build.unary("log", build.reduce("sum", build.unary("exp", exponents), [axis])))
 
 
 @rule("l2_normalization")

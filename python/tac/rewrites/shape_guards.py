@@ -17,6 +17,7 @@ from tac.ir.types import DYNAMIC, TensorType, shape_of, type_of
 _NAME_PREFIX = "shape_guard/"
 _NAME_PATTERN = re.compile(_NAME_PREFIX + r"[0-9]+(?:[/_][0-9]+)*")
 _MAX_SLICE_RANK = 5
+_MAX_SUM_GUARD_BYTES = 4096
 _SPLIT_DTYPES = ("f32", "i8", "ui8", "i16", "i32", "i64")
 """Those that the CPU kernel of every release has."""
 
@@ -73,6 +74,15 @@ def build_slice_guard(builder: Builder, value: ir.Value) -> ir.Value | None:
     value = builder.op("strided_slice", [value, starts, sizes, strides], tensor, **masks, offset=False)
     value = builder.op("slice", [value, builder.ints([0] * len(shape)), sizes], tensor)
     return builder.op("reshape", [value, sizes], tensor)
+
+
+def build_sum_guard(builder: Builder, value: ir.Value) -> ir.Value | None:
+    """For a small input, an unused `add_n` with zeros, whose kernel requires equal shapes."""
+    tensor = type_of(value)
+    if not tensor.is_static or tensor.element not in ("f32", "i32") or tensor.size_bytes > _MAX_SUM_GUARD_BYTES:
+        return None
+    builder.op("add_n", [value, builder.full(shape_of(value), 0, tensor)], tensor)
+    return value
 
 
 def build_cpu_guard(builder: Builder, value: ir.Value) -> ir.Value:

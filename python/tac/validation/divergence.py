@@ -12,7 +12,7 @@ from tac.tflite.schema import Record
 from tac.tflite.tensors import code_to_dtype
 from tac.validation.accumulation import LAYER_OPERANDS
 from tac.validation.editor import ModelEditor
-from tac.validation.executable import Executable, get_operator_name
+from tac.validation.executable import Arithmetic, Executable, get_operator_name
 from tac.validation.metric import compute_error
 
 _MAX_PROBED_ELEMENTS, _MIN_PROBE_SIZE = 1 << 23, 1 << 12
@@ -62,6 +62,7 @@ class Divergence(NamedTuple):
     is_tie: bool
     """Whether nearly equal values changed their order, which any rounding before the operator can cause."""
     is_cancellation: bool
+    """Whether the operator subtracts nearly equal values, other than as a step of a normalization."""
 
 
 class Graph:
@@ -71,6 +72,8 @@ class Graph:
         self.root, self.record = executable.root, executable.root["subgraphs"][subgraph_index]
         self.operators: tuple[Record, ...] = self.record["operators"]
         self.locations = [info.location for info in executable.operators[subgraph_index]]
+        infos = executable.operators[subgraph_index]
+        self._normalizations = {info.location for info in infos if info.arithmetic is Arithmetic.FUSED}
         self._producers = {tensor: index for index, item in enumerate(self.operators) for tensor in item["outputs"]}
         self._users: dict[int, list[int]] = {}
         for index, operator in enumerate(self.operators):
@@ -108,7 +111,11 @@ class Graph:
             if best is None or amplification > best.amplification:
                 name, error = self.get_name(operator), get_error(tensor)
                 is_tie = name in _DISCONTINUOUS_OPS and get_error(operand) < _MAX_TIE_ERROR
-                is_cancellation = name in _CANCELLING_OPS and error < _MAX_ERROR
+                is_cancellation = (
+                    name in _CANCELLING_OPS
+                    and error < _MAX_ERROR
+                    and self.locations[operator] not in self._normalizations
+                )
                 best = Divergence([len(path) - 1], tensor, error, amplification, is_tie, is_cancellation)
             tensor = operand
         if tensor in self._producers:

@@ -42,17 +42,29 @@ class _Version(Generic[_Attempt]):
     measurement: Measurement
 
 
-class RetryLoop(Generic[_Attempt]):
-    def __init__(self, validator: Validator, first: _Attempt, translate: Callable[[Rollbacks], _Attempt]) -> None:
+def validate_with_retries(
+    validator: Validator, first: _Attempt, translate: Callable[[Rollbacks], _Attempt]
+) -> tuple[_Attempt, Validation]:
+    """The best attempt, and its errors. The other attempts are discarded."""
+    try:
+        output = first.create_output(validator)
+    except TacError as error:  # An exporter reports that, if it needs the form.
+        return first, Validation(validator.thresholds.tolerance, unchecked=[f"the results: {error}"])
+    return _RetryLoop(validator, first, output, translate).run()
+
+
+class _RetryLoop(Generic[_Attempt]):
+    def __init__(
+        self, validator: Validator, first: _Attempt, output: Output, translate: Callable[[Rollbacks], _Attempt]
+    ) -> None:
         self._validator, self._translate = validator, translate
-        self._best = self._measure(first, Rollbacks())
+        self._best = self._measure(first, output, Rollbacks())
         self._tried = {self._best.rollbacks}
         self._undone: list[str] = []
         self._causes: dict[tuple[Check, int], str | None] = {}
         """For each fault that no repair improves, by check and sample index."""
 
     def run(self) -> tuple[_Attempt, Validation]:
-        """The best attempt. The others are discarded."""
         while fault := next((item for item in self._best.measurement.faults if item[:2] not in self._causes), None):
             report_progress("locating an error")
             search = RepairSearch(self._validator, self._best.output, self._best.attempt.get_history(), fault)
@@ -60,9 +72,8 @@ class RetryLoop(Generic[_Attempt]):
                 self._causes[fault[:2]] = search.cause
         return self._best.attempt, self._summarize()
 
-    def _measure(self, attempt: _Attempt, rollbacks: Rollbacks) -> _Version[_Attempt]:
+    def _measure(self, attempt: _Attempt, output: Output, rollbacks: Rollbacks) -> _Version[_Attempt]:
         report_progress("validating")
-        output = attempt.create_output(self._validator)
         # If scaling for typical inputs harms smaller ones, the model is evidently made for those.
         measurement = self._validator.measure(output, RESCALING not in rollbacks.excluded_rules)
         return _Version(attempt, rollbacks, output, measurement)
@@ -77,7 +88,7 @@ class RetryLoop(Generic[_Attempt]):
             attempt = self._translate(rollbacks)
         except TacError:  # An option, such as --explicit-state, needs one of the excluded rules.
             return False
-        version = self._measure(attempt, rollbacks)
+        version = self._measure(attempt, attempt.create_output(self._validator), rollbacks)
         if not self._is_improvement(version, fault, RESCALING in repair.rollbacks.excluded_rules):
             attempt.discard()
             return False

@@ -20,6 +20,7 @@ from tac.runtime.cpu import RunError, Signature
 from tac.runtime.process import DelegationCounts, RuntimeProcess
 from tac.runtime.samples import SampleSource
 from tac.support.arrays import Array
+from tac.support.errors import TacError
 from tac.tflite.explicit_state import ExplicitState
 from tac.tflite.model import Model
 from tac.tflite.signatures import get_entry_points
@@ -111,7 +112,7 @@ class Validator:
                 self._original_path = stack.enter_context(self._open_original(model))
                 if not changes_shapes:
                     self._start_reference(None)
-            except RunError as error:
+            except TacError as error:  # MLIR input need not have a .tflite form.
                 self._unchecked_reason = str(error)
             self.resources = stack.pop_all()
             """Use it as the context manager around the validator's lifetime."""
