@@ -19,7 +19,7 @@ from tac.tflite.versions import VERSION_ATTRIBUTE, get_op_version
 def translate(model, release, **options):
     warnings = []
     with handle_diagnostics(warnings.append):
-        translation = tac.translate(model, runtime_version=release, precision="f32", **options)
+        translation = tac.translate(model, runtime_version=release, precision="f32", validate=False, **options)
     return translation, [warning.message for warning in warnings]
 
 
