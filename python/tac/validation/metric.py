@@ -35,7 +35,7 @@ def compute_error(expected: Array, actual: Array, zero_point: int = 0, min_magni
 def compute_magnitude(array: Array) -> float:
     """The median magnitude of a float tensor's finite elements; 0 for other tensors."""
     finite = np.abs(array[np.isfinite(array)][:4096]) if array.dtype.kind == "f" else ()
-    return float(np.median(finite)) if len(finite) else 0.0
+    return float(np.median(np.asarray(finite, np.float64))) if len(finite) else 0.0
 
 
 def _compute_norm(array: Array) -> float:

@@ -38,6 +38,7 @@ _FLOAT_OPS = {*LAYER_OPERANDS} | set(
 """The operators whose quantized forms the device computes in float, with results other than the CPU's."""
 
 
+@np.errstate(all="ignore")
 def simulate_fp16(executable: Executable, exact_locations: Collection[str] = ()) -> ModelEditor:
     """The operators at `exact_locations` run as on the CPU."""
     model, remaining_bytes = ModelEditor(executable.root), _MAX_DEQUANTIZED_BYTES
