@@ -82,3 +82,13 @@ def build_gated_split(g, _):
     gate, value = (gate, value) if g.chance(0.75) else (value, gate)
     gate = g.binary("mul", gate, g.unary("logistic", gate)) if g.chance(0.5) else g.unary("gelu", gate)
     return g.binary(g.pick("mul", "sub"), gate, value)
+
+
+RULE_GENERATORS["copy_reduced_sum"] = ["reduced_sum"]
+
+
+@register_generator("reduced_sum")
+def build_reduced_sum(g, _):
+    tensor = f32(*g.shape(g.between(2, 4)))
+    total = g.binary("add", g.input(tensor), g.input(tensor))
+    return g.reduce(g.pick("reduce_max", "reduce_min", "sum"), total, [tensor.rank - 1])

@@ -55,9 +55,28 @@ def gpu_process():
     ],
 )
 def test_a_merged_output_is_wrong_before_translation_and_right_after(arguments, gpu, gpu_process):
-    case = build_chain(*arguments)
+    assert_only_the_original_is_wrong(build_chain(*arguments), "merged_output", gpu_process)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "code"),
+    [
+        ("reduce_max", "f32", "merged_extremum"),
+        ("reduce_min", "i32", "merged_extremum"),
+        ("sum", "f32", "merged_output"),
+    ],
+)
+def test_a_reduction_of_a_sum_is_wrong_before_translation_and_right_after(name, dtype, code, gpu, gpu_process):
+    def build(g):
+        total = g.binary("add", *(g.input(f32(1, 8, 8, 8).with_dtype(dtype)) for _ in range(2)))
+        return [g.reduce(name, total, [3]), *[total] * (name == "sum")]
+
+    assert_only_the_original_is_wrong(build_case(build), code, gpu_process)
+
+
+def assert_only_the_original_is_wrong(case, code, gpu_process):
     translation, expected = tac.translate(case.model, precision="f32"), run_on_cpu(case.model, case.inputs)
-    assert get_defect_codes(translation.report.original) == ["merged_output"]
+    assert get_defect_codes(translation.report.original) == [code]
     assert get_defect_codes(translation.report.translated) == []
     for model, is_wrong in (case.model, True), (translation.model, False):
         gpu_process.load(model, "GPU")

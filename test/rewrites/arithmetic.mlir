@@ -1,4 +1,4 @@
-// RUN: tac-opt %s --tac-apply-rules='rules=gelu_to_logistic,unfuse_activation,add_n_to_adds,slope_to_arithmetic,integer_power_to_mul,constant_to_the_right,copy_repeated_operand,copy_shared_operand,not_equal_to_equal,square_to_mul,squared_difference_to_mul,sub_to_add' \
+// RUN: tac-opt %s --tac-apply-rules='rules=gelu_to_logistic,unfuse_activation,add_n_to_adds,slope_to_arithmetic,integer_power_to_mul,constant_to_the_right,copy_repeated_operand,copy_shared_operand,copy_reduced_sum,not_equal_to_equal,square_to_mul,squared_difference_to_mul,sub_to_add' \
 // RUN:   --mlir-print-op-generic 2> %t | FileCheck %s
 // RUN: FileCheck %s --check-prefix=REMARK < %t
 
@@ -201,4 +201,25 @@ func.func @gelu_to_logistic_matches(%x: tensor<4xf32>) -> tensor<4xf32> {
 func.func @gelu_to_logistic_does_not_match(%x: tensor<4x!quant.uniform<i8:f32, 0.5>>) -> tensor<4x!quant.uniform<i8:f32, 0.5>> {
   %r = "tfl.gelu"(%x) : (tensor<4x!quant.uniform<i8:f32, 0.5>>) -> tensor<4x!quant.uniform<i8:f32, 0.5>>
   return %r : tensor<4x!quant.uniform<i8:f32, 0.5>>
+}
+
+// CHECK-LABEL: "copy_reduced_sum_matches"
+// CHECK: "tfl.add"
+// CHECK: "tfl.neg"
+// CHECK: "tfl.neg"
+// CHECK: "tfl.reduce_max"
+func.func @copy_reduced_sum_matches(%x: tensor<2x4xf32>, %y: tensor<2x4xf32>) -> tensor<2xf32> {
+  %axis = "tfl.pseudo_const"() {value = dense<1> : tensor<1xi32>} : () -> tensor<1xi32>
+  %0 = "tfl.add"(%x, %y) {fused_activation_function = "NONE"} : (tensor<2x4xf32>, tensor<2x4xf32>) -> tensor<2x4xf32>
+  %1 = "tfl.reduce_max"(%0, %axis) {keep_dims = false} : (tensor<2x4xf32>, tensor<1xi32>) -> tensor<2xf32>
+  return %1 : tensor<2xf32>
+}
+
+// CHECK-LABEL: "copy_reduced_sum_does_not_match"
+// CHECK-NOT: "tfl.neg"
+// REMARK: copy_reduced_sum does not match: operand 0 is neither a sum nor a view
+func.func @copy_reduced_sum_does_not_match(%x: tensor<2x4xf32>) -> tensor<2xf32> {
+  %axis = "tfl.pseudo_const"() {value = dense<1> : tensor<1xi32>} : () -> tensor<1xi32>
+  %0 = "tfl.reduce_max"(%x, %axis) {keep_dims = false} : (tensor<2x4xf32>, tensor<1xi32>) -> tensor<2xf32>
+  return %0 : tensor<2xf32>
 }

@@ -68,7 +68,7 @@ class Gpu(PortableGpu):
     cures: Sequence[Rule] = (*_FIRST_WORKAROUNDS, *GENERAL_CURES, *_WORKAROUNDS)
     precautions = SPLITTING
     fallback_rules = CPU_FALLBACK
-    partition_rules = (arithmetic.copy_shared_operand,)
+    partition_rules = (arithmetic.copy_shared_operand, arithmetic.copy_reduced_sum)
     optimizations = OPTIMIZING
     dispatches_per_transfer = 1
     depends_on_op_order = True

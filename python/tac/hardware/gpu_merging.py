@@ -1,7 +1,8 @@
-"""A known defect of the GPU's graph transformations, which depends on the partition.
+"""Known defects of the GPU's graph transformations, which depend on the partition.
 
 The accelerator merges a pad, a constant scale or a constant offset with an adjacent layer, if the tensor between them
 has one user in the partition. It does so even if that tensor is an output of the partition, and then never writes it.
+It merges a sum of two tensors with a reduction in the same way, and an extremum then starts from only the first term.
 """
 
 from __future__ import annotations
@@ -23,6 +24,8 @@ _LAYERS = tuple(
     f"tfl.{name}" for name in "batch_matmul conv_2d depthwise_conv_2d fully_connected transpose_conv".split()
 )
 _ARITHMETIC = ("tfl.add", "tfl.mul")
+_EXTREMA = ("tfl.reduce_max", "tfl.reduce_min")
+_REDUCTIONS = (*_EXTREMA, "tfl.mean", "tfl.reduce_prod", "tfl.sum")
 _PADS = ("tfl.pad", "tfl.padv2")
 _PAD_ABSORBERS = ("tfl.add", "tfl.average_pool_2d", "tfl.max_pool_2d")
 """Besides layers."""
@@ -30,18 +33,36 @@ _MERGEABLE_PRODUCERS = frozenset((*_LAYERS, *_ARITHMETIC, *_PADS))
 _DEFECT = Hazard(
     "the op is merged with its operand's producer, so that tensor is 0 as a model output or on the CPU", "merged_output"
 )
+_EXTREMUM_DEFECT = Hazard("the op is merged with the sum before it, and then misses a term of that", "merged_extremum")
 
 
 def find_merged_output_defects(partition: Sequence[ir.Operation]) -> OpMap[Hazard]:
-    """The ops of `partition` that are merged with the producer of one of its outputs."""
+    """The ops of `partition` that are merged with the producer of one of its outputs, or wrongly with a sum."""
     members, defects = OpSet(partition), OpMap[Hazard]()
     for op in partition:
+        if get_op_name(op) in ("tfl.add", "tfl.add_n") and (reduction := _find_merged_reduction(op, members)):
+            if get_op_name(reduction) in _EXTREMA:
+                defects[reduction] = _EXTREMUM_DEFECT
+            elif not has_one_use(op.result):
+                defects[reduction] = _DEFECT
         if get_op_name(op) not in _MERGEABLE_PRODUCERS or has_one_use(result := op.results[0]):
             continue
         user = _get_only_user(result, members)
         if user is not None and type_of(result).element == "f32" and _is_merged(op, user, members):
             defects[user] = _DEFECT
     return defects
+
+
+def _find_merged_reduction(total: ir.Operation, members: OpSet) -> ir.Operation | None:
+    """The reduction that is the only user of `total`, if that adds two different non-constant tensors of one shape."""
+    user = _get_only_user(total.result, members)
+    while user is not None and _is_identity(user):
+        user = _get_only_user(user.result, members)
+    if user is None or get_op_name(user) not in _REDUCTIONS or has_fused_activation(total):
+        return None
+    terms = set(total.operands)
+    is_plain = len(terms) > 1 and len(set(map(shape_of, terms))) == 1 and not type_of(total.result).quantization
+    return user if is_plain and not any(map(is_constant_operand, terms)) else None
 
 
 def _get_only_user(value: ir.Value, members: OpSet) -> ir.Operation | None:

@@ -8,11 +8,14 @@ from functools import reduce
 from tac.bindings import ir
 from tac.ir.builder import COMPARISONS
 from tac.ir.constants import get_constant_array, is_dense_constant
+from tac.ir.matchers import RESHAPES
 from tac.ir.ops import get_attribute, get_op_name, get_producer, has_one_use
 from tac.ir.types import type_of
 from tac.rewriter.rule import MatchFailure, Replacement, Rewriter, load_builtin_pdl_rule, require, require_static, rule
 from tac.rewrites.broadcasting import BINARY
 from tac.rewrites.views import is_constant_operand
+
+_SUMS_AND_VIEWS = ("tfl.add", "tfl.add_n", *RESHAPES, "tfl.slice", "tfl.strided_slice")
 
 sub_to_add = load_builtin_pdl_rule("arithmetic/sub_to_add")
 squared_difference_to_mul = load_builtin_pdl_rule("arithmetic/squared_difference_to_mul")
@@ -152,6 +155,15 @@ def copy_shared_operand(op: ir.Operation, build: Rewriter) -> Replacement:
     operands = [_build_exact_copy(build, value) if _is_shared_result(value) else value for value in op.operands]
     require(operands != list(op.operands), "no operand is a non-constant f32 result with several uses")
     return build.like(op, operands, type_of(op.result))
+
+
+@rule(*"mean reduce_max reduce_min reduce_prod sum".split())
+def copy_reduced_sum(op: ir.Operation, build: Rewriter) -> Replacement:
+    """A reduction reads an exact copy of a sum, so that it is not merged with the `add`."""
+    value, *others = op.operands
+    source = get_producer(value)
+    require(source is not None and get_op_name(source) in _SUMS_AND_VIEWS, "operand 0 is neither a sum nor a view")
+    return build.like(op, [_build_exact_copy(build, value), *others], type_of(op.result))
 
 
 def _is_shared_result(value: ir.Value) -> bool:
