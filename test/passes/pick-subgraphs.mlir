@@ -82,3 +82,50 @@ func.func @an_interface_with_no_function() {
   call @a_CPU() {tac.interface_name = "a"} : () -> ()
   return
 }
+
+// -----
+
+// Public variants are no entry points: the transfer between their calls counts, and outweighs the CPU's saving of 30.
+// CHECK-LABEL: @public_variants_share_a_device
+// CHECK: call @a_GPU
+// CHECK: call @b_GPU
+!f = tensor<64xf32>
+func.func @public_variants_share_a_device(%x: !f) -> !f {
+  %0 = call @a_GPU(%x) {tac.interface_name = "a"} : (!f) -> !f
+  %1 = call @b_CPU(%0) {tac.interface_name = "b"} : (!f) -> !f
+  return %1 : !f
+}
+func.func @a_GPU(%x: !f) -> !f attributes {tac.cost = 1.0 : f32, tac.device = "GPU", tac.inference_type = "FLOAT", tac.interface_name = "a"} {
+  %0 = "tfl.abs"(%x) : (!f) -> !f
+  return %0 : !f
+}
+func.func @b_CPU(%x: !f) -> !f attributes {tac.cost = 10.0 : f32, tac.device = "CPU", tac.inference_type = "FLOAT", tac.interface_name = "b"} {
+  %0 = "tfl.tanh"(%x) : (!f) -> !f
+  return %0 : !f
+}
+func.func @b_GPU(%x: !f) -> !f attributes {tac.cost = 40.0 : f32, tac.device = "GPU", tac.inference_type = "FLOAT", tac.interface_name = "b"} {
+  %0 = "tfl.tanh"(%x) : (!f) -> !f
+  return %0 : !f
+}
+
+// -----
+
+// The same for the transfer from a public variant to its consumer.
+// CHECK-LABEL: @public_variant_follows_its_consumer
+// CHECK: call @a_GPU
+// CHECK: call @b_GPU
+!f = tensor<64xf32>
+func.func @public_variant_follows_its_consumer(%x: !f) -> !f {
+  %0 = call @a_CPU(%x) {tac.interface_name = "a"} : (!f) -> !f
+  %1 = call @b_GPU(%0) {tac.interface_name = "b"} : (!f) -> !f
+  return %1 : !f
+}
+func.func @a_CPU(%x: !f) -> !f attributes {tac.cost = 10.0 : f32, tac.device = "CPU", tac.inference_type = "FLOAT", tac.interface_name = "a"} {
+  %0 = "tfl.abs"(%x) : (!f) -> !f
+  return %0 : !f
+}
+func.func @a_GPU(%x: !f) -> !f attributes {tac.cost = 40.0 : f32, tac.device = "GPU", tac.inference_type = "FLOAT", tac.interface_name = "a"} {
+  %0 = "tfl.abs"(%x) : (!f) -> !f
+  return %0 : !f
+}
+func.func private @b_GPU(!f) -> !f attributes {tac.cost = 1.0 : f32, tac.device = "GPU", tac.inference_type = "FLOAT", tac.interface_name = "b"}

@@ -128,10 +128,13 @@ class DataFlow:
             symbol: [callee for _, callee in pairs if callee not in raised or references[callee]]
             for symbol, pairs in references.items()
         }
-        roots = [
-            symbol for symbol, function in self._definitions.items() if symbol not in raised or not is_private(function)
-        ]
-        roots.sort(key=lambda symbol: is_private(self._definitions[symbol]))
+        # A variant of a function that is called is no entry point, even if it is public.
+        interfaces = {INTERFACE_NAME.get(op) for pairs in references.values() for op, _ in pairs} - {None}
+        internal = {
+            symbol for symbol, op in self._definitions.items() if is_private(op) or INTERFACE_NAME.get(op) in interfaces
+        }
+        roots = [symbol for symbol in self._definitions if symbol not in raised or symbol not in internal]
+        roots.sort(key=internal.__contains__)
         order, recursive = _sort_callers_first(roots, callees)
         called = {callee for symbol in order for callee in callees[symbol] if callee != symbol}
         referenced = {callee for pairs in references.values() for op, callee in pairs if op.name != "func.call"}
@@ -140,7 +143,7 @@ class DataFlow:
             function = self._definitions[symbol]
             signature = function.attributes["function_type"].value
             indices = range(len(signature.inputs) + len(signature.results))
-            is_entry = not is_private(function) or symbol not in called
+            is_entry = symbol not in internal or symbol not in called
             if is_entry or symbol in referenced:
                 sites = [IO_SITE if is_entry else HOST_SITE] * len(indices)
             else:
