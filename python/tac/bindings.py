@@ -78,6 +78,8 @@ _capsule_names: dict[type, bytes] = {}
 
 def get_address(item: Any) -> int:
     """The C++ object behind a Python one, through the capsule that the bindings offer to C extensions."""
+    if address := getattr(item, "address", 0):  # A record of `ir/records.py`.
+        return address
     capsule = item._CAPIPtr
     name = _capsule_names.get(type(item)) or _capsule_names.setdefault(type(item), _capsule_name(capsule))
     return _capsule_pointer(capsule, name)  # type: ignore[no-any-return]

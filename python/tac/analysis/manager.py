@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import TypeVar, cast
 
 from tac.bindings import get_address, ir
+from tac.ir.records import get_active_table
 
 _Result = TypeVar("_Result")
 
@@ -35,6 +36,8 @@ class AnalysisManager:
         self._results: dict[int, dict[Hashable, object]] = {}
 
     def get_result(self, analysis: Callable[..., _Result], function: ir.Operation, *arguments: Hashable) -> _Result:
+        if table := get_active_table():  # A cached result hides what it was computed from.
+            table.note_unknown_read()
         results, key = self._results.setdefault(get_address(function), {}), (analysis, *arguments)
         if key not in results:
             results[key] = analysis(function, *arguments)

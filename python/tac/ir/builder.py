@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tac.bindings import ir
+from tac.bindings import get_address, ir
 from tac.ir.constants import NUMPY_DTYPES, create_constant, get_constant_array, get_constant_data, get_dtype_name
 from tac.ir.functions import copy_body
 from tac.ir.ops import OPAQUE_PREFIX, clone_op, create_tflite_op, get_op_name, get_producer, to_attribute
+from tac.ir.records import get_active_table
 from tac.ir.types import DYNAMIC, NONE, Quantization, TensorType, shape_of, to_mlir, type_of
 from tac.support.arrays import Array
 from tac.support.files import Data
@@ -36,6 +37,12 @@ class Builder:
         self._anchor = anchor
         self._location = anchor.location
         self._point = ir.InsertionPoint(anchor)
+        table = getattr(anchor, "table", None) or get_active_table()
+        self._table = table if table and get_address(anchor) in table.ops else None
+
+    def _add_op(self, op: ir.Operation) -> ir.Operation:
+        self.created.append(self._table.add_new_op(op) if self._table else op)
+        return self.created[-1]
 
     def ops(
         self, kind: str, operands: Sequence[ir.Value], results: Sequence[TensorType | ir.Type], /, **attributes: Any
@@ -49,8 +56,7 @@ class Builder:
             loc=self._location,
             ip=self._point,
         )
-        self.created.append(op)
-        return list(op.results)
+        return list(self._add_op(op).results)
 
     def op(
         self, kind: str, operands: Sequence[ir.Value], result: TensorType | ir.Type, /, **attributes: Any
@@ -77,18 +83,17 @@ class Builder:
     def inline(self, function: ir.Operation, operands: Sequence[ir.Value]) -> list[ir.Value]:
         """A copy of a one-block function's body."""
         ops, results = copy_body(function, operands, self._anchor)
-        self.created += ops
-        return results
+        for op in ops:
+            self._add_op(op)
+        return list(map(self._table.get_value, results)) if self._table else results
 
     def copy_op(self, op: ir.Operation, replacements: Mapping[ir.Value, ir.Value]) -> list[ir.Value]:
         """The results of a copy of `op`, which uses the `replacements` of the values that `op` uses."""
-        self.created.append(clone_op(op, replacements, self._point))
-        return list(self.created[-1].results)
+        return list(self._add_op(clone_op(op, replacements, self._point)).results)
 
     def data(self, data: Data, tensor: TensorType) -> ir.Value:
         value = create_constant(data, tensor, self._location, self._point)
-        self.created.append(value.owner.operation)
-        return value
+        return self._add_op(value.owner.operation).result
 
     def constant(self, array: Array, quantization: Quantization | None = None) -> ir.Value:
         return self.data(array.tobytes(), TensorType(array.shape, get_dtype_name(array), quantization))

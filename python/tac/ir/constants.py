@@ -89,14 +89,12 @@ def create_constant(
 
 
 def _get_value_attribute(value: ir.Value) -> ir.Attribute | None:
-    op = get_producer(value)
-    if op is None or op.name not in DENSE_CONSTANTS or is_variable(op) or not type_of(value).is_static:
-        return None
-    return op.attributes["value"]
+    return value.owner.operation.attributes["value"] if is_dense_constant(value) else None
 
 
 def is_dense_constant(value: ir.Value) -> bool:
-    return _get_value_attribute(value) is not None
+    op = get_producer(value)
+    return op is not None and op.name in DENSE_CONSTANTS and not is_variable(op) and type_of(value).is_static
 
 
 def is_fp16_weight_dequantize(op: ir.Operation) -> bool:
@@ -124,9 +122,8 @@ def get_constant_array(value: ir.Value) -> Array | None:
     """The stored values of a dense constant, read-only. None for other values, and for dtypes that NumPy lacks."""
     if (attribute := _get_value_attribute(value)) is None:
         return None
-    mlir_type = value.type
-    is_small = from_mlir(mlir_type).size_bytes <= _CACHE_LIMIT_BYTES
-    return (_get_cached_array if is_small else _read_array)(attribute, mlir_type)
+    is_small = type_of(value).size_bytes <= _CACHE_LIMIT_BYTES
+    return (_get_cached_array if is_small else _read_array)(attribute, value.type)
 
 
 @cache_ir

@@ -50,6 +50,10 @@ class OpMap(MutableMapping[ir.Operation, _Value]):
     def __getitem__(self, op: ir.Operation) -> _Value:
         return self._items[get_address(op)][1]
 
+    def get(self, op: ir.Operation, default: Any = None) -> Any:
+        item = self._items.get(get_address(op))
+        return default if item is None else item[1]
+
     def __setitem__(self, op: ir.Operation, value: _Value) -> None:
         self._items[get_address(op)] = op, value
 

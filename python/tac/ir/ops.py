@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import partial
-from itertools import islice
+from functools import cache, partial
 from typing import Any
 
 from tac.bindings import cache_ir, ir
 from tac.ir.dialects import CONSTANTS, NON_COMPUTE_OPS, TERMINATORS, InferenceType, OpView, Work, get_dialect
+from tac.ir.records import count_uses, to_records
+from tac.ir.records import get_nested_ops as get_nested_ops
 from tac.ir.symbols import lookup_function as lookup_function
 from tac.ir.types import TensorType, from_mlir, operand_types, result_types, to_mlir
 
@@ -34,10 +35,10 @@ DENSE_CONSTANTS = frozenset(
 
 def get_op_name(op: ir.Operation) -> str:
     """The op's name, with an opaque op named as the `tfl` op that it stands for."""
-    name: str = op.operation.name
-    return normalize_op_name(name) if name.startswith(OPAQUE_PREFIX) else name
+    return normalize_op_name(op.name)
 
 
+@cache
 def normalize_op_name(name: str) -> str:
     return "tfl." + name[len(OPAQUE_PREFIX) :] if name.startswith(OPAQUE_PREFIX) else name
 
@@ -142,7 +143,7 @@ def accepts_refined_shape(user: ir.Operation) -> bool:
 def get_producer(value: ir.Value) -> ir.Operation | None:
     """None for a block argument."""
     owner = value.owner
-    return None if isinstance(owner, ir.Block) else owner.operation
+    return None if type(owner) is ir.Block else owner.operation
 
 
 def get_users(value: ir.Value) -> list[ir.Operation]:
@@ -150,11 +151,11 @@ def get_users(value: ir.Value) -> list[ir.Operation]:
 
 
 def is_used(value: ir.Value) -> bool:
-    return next(value.uses, None) is not None
+    return count_uses(value, 1) == 1
 
 
 def has_one_use(value: ir.Value) -> bool:
-    return len(list(islice(value.uses, 2))) == 1
+    return count_uses(value, 2) == 1
 
 
 def is_constant_value(value: ir.Value) -> bool:
@@ -169,20 +170,7 @@ def get_blocks(op: ir.Operation) -> Iterator[ir.Block]:
 
 
 def get_block_ops(block: ir.Block) -> list[ir.Operation]:
-    return [op.operation for op in block]
-
-
-def get_nested_ops(root: ir.Operation) -> list[ir.Operation]:
-    """Every op inside `root`, at any depth, each before those that it holds."""
-    found: list[ir.Operation] = []
-    advance = ir.WalkResult.ADVANCE
-
-    def visit(op: ir.Operation) -> Any:
-        found.append(op)
-        return advance
-
-    root.walk(visit, ir.WalkOrder.PRE_ORDER)
-    return found[1:]
+    return to_records([op.operation for op in block])
 
 
 def get_op_and_nested_ops(op: ir.Operation) -> list[ir.Operation]:
@@ -203,7 +191,7 @@ def work_ops(root: ir.Operation) -> list[ir.Operation]:
         return advance if dialect.is_control_flow(mnemonic) else skip
 
     root.walk(visit, ir.WalkOrder.PRE_ORDER)
-    return found
+    return to_records(found)
 
 
 def get_used_values(op: ir.Operation) -> list[ir.Value]:

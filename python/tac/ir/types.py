@@ -151,20 +151,20 @@ def format_shape(shape: Iterable[int]) -> str:
 
 
 def type_of(value: ir.Value) -> TensorType:
-    return from_mlir(value.type)
+    return getattr(value, "tensor", None) or from_mlir(value.type)  # A record has the field.
 
 
 def shape_of(value: ir.Value) -> tuple[int, ...]:
     """Empty when unranked."""
-    return from_mlir(value.type).shape or ()
+    return type_of(value).shape or ()
 
 
 def operand_types(op: ir.Operation) -> list[TensorType]:
-    return [from_mlir(value.type) for value in op.operands]
+    return list(map(type_of, op.operands))
 
 
 def result_types(op: ir.Operation) -> list[TensorType]:
-    return [from_mlir(value.type) for value in op.results]
+    return list(map(type_of, op.results))
 
 
 @cache_ir

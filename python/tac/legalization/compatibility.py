@@ -16,6 +16,7 @@ from tac.legalization.delegation import Delegation, predict_delegation
 from tac.legalization.legalizer import Candidate, Legalizer
 from tac.legalization.log import CompilationLog
 from tac.legalization.search import finalize_partitions
+from tac.rewriter.decisions import DecisionCache
 from tac.rewriter.driver import RuleSet, apply_rules
 from tac.rewriter.rule import Rule
 from tac.rewriter.trace import RewriteTrace
@@ -28,6 +29,8 @@ _MAX_ROUNDS = 6
 
 class _LegalityCostModel:
     """Approves any replacement that the device supports."""
+
+    decisions: DecisionCache | None = None
 
     def __init__(self, hardware: TargetHardware) -> None:
         self._hardware = hardware

@@ -12,6 +12,7 @@ from tac.ir.cleanup import is_dead, merge_duplicates
 from tac.ir.functions import clone_as_candidate, commit_candidate
 from tac.ir.identity import OpSet
 from tac.ir.ops import is_adapter_op, is_compute_op, work_ops
+from tac.ir.records import use_records
 from tac.legalization.log import CompilationLog
 from tac.rewriter.budget import SizeBudget, get_size_budget
 from tac.rewriter.driver import RuleSet, apply_rules
@@ -105,19 +106,20 @@ class Legalizer:
 
     def rewrite(self, function: ir.Operation, frozen: Collection[int] = ()) -> Candidate:
         """Refine shapes, erase dead ops, apply the rules to a fixed point, and merge the duplicates that they built."""
-        trace, analyses = RewriteTrace.from_function(function), get_analysis_manager()
-        analyses.invalidate(function)
-        refine_shapes(function)
-        for op in reversed(list(trace.origins)):
-            if is_compute_op(op) and is_dead(op) and (origin := trace.origins[op]) not in frozen:
-                trace.applied.append(RuleApplication(origin, "drop_dead_op", op.location.attr))
-                trace.notify_op_erased(op)
-                op.erase()
-        analyses.invalidate(function)
-        apply_rules(function, self._rules, frozen, trace)
-        if trace.created:
-            merge_duplicates(function, trace.created, trace.notify_op_erased)
+        with use_records(function):
+            trace, analyses = RewriteTrace.from_function(function), get_analysis_manager()
             analyses.invalidate(function)
+            refine_shapes(function)
+            for op in reversed(list(trace.origins)):
+                if is_compute_op(op) and is_dead(op) and (origin := trace.origins[op]) not in frozen:
+                    trace.applied.append(RuleApplication(origin, "drop_dead_op", op.location.attr))
+                    trace.notify_op_erased(op)
+                    op.erase()
+            analyses.invalidate(function)
+            apply_rules(function, self._rules, frozen, trace)
+            if trace.created:
+                merge_duplicates(function, trace.created, trace.notify_op_erased)
+                analyses.invalidate(function)
         return Candidate(function, trace)
 
     def legalize_candidate(self, candidate: Candidate, frozen: Collection[int]) -> None:

@@ -19,6 +19,7 @@ from tac.ir.ops import (
     is_compute_op,
     is_constant,
 )
+from tac.ir.records import use_records
 from tac.ir.scheduling import commute_operands, reorder_block
 from tac.legalization.compatibility import finalize_compatibly
 from tac.legalization.delegation import Delegation
@@ -44,15 +45,18 @@ def optimize_latency(
     hardware = legalizer.hardware
     if not delegation.delegated or not (hardware.optimizations or hardware.portability_rules):
         return function, delegation
-    optimizer = _Optimizer(function, delegation, legalizer)
-    candidate = optimizer.candidate
-    optimizer.apply_stages()
-    if (hardware.depends_on_op_order and optimizer.schedule_ops()) or candidate.trace.applied:
-        get_analysis_manager().invalidate(candidate.function)
-        optimized = finalize_compatibly(candidate, legalizer, related_device)
-        if _is_improvement(delegation, optimized, hardware):
-            legalizer.commit(candidate, function)
-            return candidate.function, optimized
+    with use_records(copy := clone_as_candidate(function)):
+        optimizer = _Optimizer(function, copy, delegation, legalizer)
+        candidate = optimizer.candidate
+        optimizer.apply_stages()
+        is_improvement = False
+        if (hardware.depends_on_op_order and optimizer.schedule_ops()) or candidate.trace.applied:
+            get_analysis_manager().invalidate(candidate.function)
+            optimized = finalize_compatibly(candidate, legalizer, related_device)
+            is_improvement = _is_improvement(delegation, optimized, hardware)
+    if is_improvement:
+        legalizer.commit(candidate, function)
+        return candidate.function, optimized
     candidate.discard()
     return function, delegation
 
@@ -73,14 +77,15 @@ def _is_improvement(before: Delegation, after: Delegation, hardware: TargetHardw
 
 
 class _Optimizer:
-    """Rewrites, in a copy of `function`, the ops that `delegation` gives to the device."""
+    """Rewrites, in the `copy` of `function`, the ops that `delegation` gives to the device."""
 
-    def __init__(self, function: ir.Operation, delegation: Delegation, legalizer: Legalizer) -> None:
+    def __init__(
+        self, function: ir.Operation, copy: ir.Operation, delegation: Delegation, legalizer: Legalizer
+    ) -> None:
         ops, reasons, original_ops = delegation.ops, delegation.unsupported_reasons, get_nested_ops(function)
         delegated = OpSet(ops[node] for node in delegation.delegated if not reasons[node])
         sensitive = OpSet() if legalizer.allow_approximate else find_rounding_sensitive_ops(ops)
-        clone = clone_as_candidate(function)
-        self.candidate = Candidate(clone, RewriteTrace.from_function(clone))
+        self.candidate = Candidate(copy, RewriteTrace.from_function(copy))
         self._legalizer, self._hardware = legalizer, legalizer.hardware
         self._frozen = {origin for origin, op in enumerate(original_ops) if op not in delegated and not is_constant(op)}
         self._rules = RuleSet(

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from tac.bindings import ir
 from tac.ir.attributes import DEVICE
+from tac.ir.functions import clone_as_candidate
 from tac.ir.graph import set_control_edges
 from tac.ir.identity import OpSet
 from tac.ir.ops import get_nested_ops
+from tac.ir.records import use_records
 from tac.legalization.delegation import Delegation, predict_delegation
 from tac.legalization.legalizer import Candidate, Legalizer
 from tac.legalization.objective import Objective, Score
@@ -57,9 +59,10 @@ def _find_best_candidate(
     frozen = {origin for origin, op in enumerate(get_nested_ops(function)) if DEVICE.get(op)}
     reported_failures: dict[ir.Attribute, tuple[str, str]] = {}
     for _ in range(_MAX_CANDIDATES):
-        candidate = legalizer.create_candidate(function, frozen)
+        with use_records(copy := clone_as_candidate(function)):
+            candidate = legalizer.rewrite(copy, frozen)
+            delegation = finalize_partitions(candidate, legalizer)
         rewritten_origins = {application.origin for application in candidate.trace.applied}
-        delegation = finalize_partitions(candidate, legalizer)
         current = _ScoredCandidate(candidate, delegation, objective.compute_score(candidate, delegation))
         reported_failures |= candidate.trace.reported_failures
         if best is None:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
 
 from tac.analysis.normalization import find_enclosing_normalization, match_fused_normalization
 from tac.bindings import get_address, ir
 from tac.ir.constants import is_dense_constant
 from tac.ir.identity import OpSet
 from tac.ir.matchers import RESHAPES
-from tac.ir.ops import get_op_name, get_producer, is_compute_op, is_constant
+from tac.ir.ops import get_op_name, get_producer, get_users, is_compute_op, is_constant
+from tac.ir.records import count_uses
 from tac.ir.scheduling import commute_operands, sort_depth_first
+from tac.rewriter.decisions import DecisionCache
 from tac.rewriter.trial import Trial
 from tac.rewrites.folding import find_constant_sources
 from tac.target.graph_cost import GraphCost
@@ -31,6 +32,8 @@ class WindowCostModel:
 
     def __init__(self, hardware: TargetHardware) -> None:
         self._hardware = hardware
+        # A plug-in may have state, or convert records to plain handles, whose reads are not logged.
+        self.decisions = DecisionCache() if type(hardware).__module__.startswith("tac.") else None
 
     def find_objection(self, trial: Trial) -> str | None:
         hardware, added, removed = self._hardware, trial.added, trial.removed
@@ -130,8 +133,7 @@ def _find_neighbors(ops: Iterable[ir.Operation]) -> OpSet:
             if value in visited or (producer is not None and is_constant(producer)):
                 continue
             visited.add(value)
-            uses = list(islice(value.uses, _MAX_NEIGHBOR_USES + 1))
-            users = [use.owner.operation for use in uses] if len(uses) <= _MAX_NEIGHBOR_USES else []
+            users = get_users(value) if count_uses(value, _MAX_NEIGHBOR_USES + 1) <= _MAX_NEIGHBOR_USES else []
             for neighbor in (producer, *users):
                 if neighbor is None or neighbor in neighbors:
                     continue

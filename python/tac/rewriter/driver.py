@@ -25,12 +25,13 @@ from tac.ir.ops import (
     is_compute_op,
     is_constant,
 )
+from tac.ir.records import RecordTable, use_records
 from tac.ir.scheduling import reorder_block
 from tac.ir.types import TensorType, from_mlir
 from tac.rewriter.budget import SizeBudget, get_size_budget
 from tac.rewriter.constraints import Phase, ProposedRewrite, check_rewrite_constraints
 from tac.rewriter.limits import TargetLimits
-from tac.rewriter.pdl import PatternSet, matches_root
+from tac.rewriter.pdl import PatternSet
 from tac.rewriter.postconditions import adapt_to_results, find_buffer_overflow, inherit_op_versions
 from tac.rewriter.rule import MatchFailure, PdlRule, PythonRule, ReportedMatchFailure, Rewriter, Rule, require
 from tac.rewriter.trace import RewriteTrace, RuleApplication
@@ -96,16 +97,16 @@ def apply_rules(
     with function.context, function.location, caching(), use_analysis_manager() as analyses:
         # Without a first rewrite, no canonicalization is enabled. Compiling the rules takes longer than this check.
         if rules.patterns or (rules.legalizations and any(map(rules.is_illegal, filter(is_compute_op, trace.origins)))):
-            _WorklistDriver(function, rules, frozen, trace, analyses).run()
+            with use_records(function) as records:
+                _WorklistDriver(records, rules, frozen, trace, analyses).run()
     return trace
 
 
 @cache_ir
-def _get_compiled_rules(
+def _get_pattern_set(
     context: ir.Context, rules: tuple[_GroupedRule, ...], skipped_indices: frozenset[int]
-) -> tuple[PatternSet, dict[str, set[int]]]:
-    """The patterns, and a table for `_get_groups` to fill."""
-    return PatternSet(context, {index: rule for index, rule in enumerate(rules) if index not in skipped_indices}), {}
+) -> PatternSet:
+    return PatternSet(context, {index: rule for index, (_, rule) in enumerate(rules) if index not in skipped_indices})
 
 
 class _WorklistDriver:
@@ -113,26 +114,25 @@ class _WorklistDriver:
 
     def __init__(
         self,
-        function: ir.Operation,
+        records: RecordTable,
         rules: RuleSet,
         frozen: Collection[int],
         trace: RewriteTrace,
         analyses: AnalysisManager,
     ) -> None:
-        self._function = function
+        self._records = records
+        self._function = function = records.function
         self._rules = rules
         self._frozen = frozen
         self._trace = trace
         self._analyses = analyses
         self._budget = rules.budget or get_size_budget(function)
-        self._op_names = {op.name for op in trace.origins} - NON_COMPUTE_OPS
+        self._op_names = {op.name for op in records.ops.values()} - NON_COMPUTE_OPS
         self._new_op_names: set[str] = set()
         """The names that first appeared during the current walk, which its patterns do not cover."""
-        self._groups_by_op_name: dict[str, set[int]] = {}
-        self._types = _collect_types(function, trace.origins) if rules.required_types else set()
+        self._types = _collect_types(function, records.ops.values()) if rules.required_types else set()
         self._worklist = dict.fromkeys(trace.origins.get_addresses(), 0)
         """The ops inserted or modified since their last match attempt, each with the index of the first rule to try."""
-        self._skipped_indices: frozenset[int] = frozenset()
         self._modified: set[int] = set()
         self._legalization_paths: dict[int, frozenset[Hashable]] = {}
         """For each op, the legalization rules that led to it, each with the signature of the op that it replaced."""
@@ -146,7 +146,7 @@ class _WorklistDriver:
         self._op = function
         self._address = 0
         self._first_rule_index = 0
-        self._enabled_groups: tuple[object, ...] = ()
+        self._is_illegal: bool | None = None
         self._matches: set[int] = set()
         # The current rewrite.
         self._group = _UNCONDITIONAL
@@ -154,13 +154,14 @@ class _WorklistDriver:
         self._location = function.location
         self._legalization_path: frozenset[Hashable] = frozenset()
         self._possibly_dead: list[ir.Operation] = []
+        self._stale_users: list[int] = []
+        """The ops whose operands PDL has replaced, but not yet in their records."""
 
     def run(self) -> None:
         applied, iteration_count = self._trace.applied, 0
         while self._worklist:
             applied_count, self._has_deferred_matches, self._address = len(applied), False, 0
-            patterns, self._groups_by_op_name = self._get_patterns()
-            patterns.apply(self._function, self._op_names, self)
+            self._get_patterns().apply(self._function, self._op_names, self)
             self._finish_walk()
             if self._error:
                 raise self._error
@@ -191,53 +192,56 @@ class _WorklistDriver:
             self._placeholder = Builder(next(iter(get_entry_block(self._function))).operation).none()
         return self._placeholder
 
-    def begin_match(self, op: ir.Operation) -> bool:
+    def record_matches(self, op: ir.Operation, rule_indices: Sequence[int], text_rule: PdlRule | None = None) -> bool:
         address = get_address(op)
-        if address == self._address:  # PDL's decision tree can test the constraint in several branches.
-            return True
-        first_rule_index = self._worklist.pop(address, None)
-        if first_rule_index is None or self._error:
-            return False
-        if self._new_op_names and address in self._modified and self._has_uncompiled_producer(op):
-            self._worklist[address] = first_rule_index
+        if address != self._address and not self._begin_match(address):
             return False
         try:
-            groups = self._get_groups(op)
-            enabled_groups = (
-                _CANONICALIZATION in groups and address in self._modified,
-                _LEGALIZATION in groups and self._rules.is_illegal(op),
-                _UNCONDITIONAL in groups,
-            )
-            if not any(enabled_groups) or self._is_frozen(op, address):
+            enabled = list(filter(self._is_enabled, rule_indices))
+            if (
+                not enabled
+                or self._is_frozen_op(self._op)
+                or (text_rule and not self._is_allowed(enabled[0], text_rule))
+            ):
                 return False
         except BaseException as error:  # `run` raises it, once the C++ driver is off the stack.
             self._error = error
             return False
+        self._matches.update(enabled)
+        return True
+
+    def _begin_match(self, address: int) -> bool:
+        first_rule_index = self._worklist.pop(address, None)
+        if first_rule_index is None or self._error or not is_compute_op(op := self._records.ops[address]):
+            return False
+        if self._new_op_names and address in self._modified and self._has_uncompiled_producer(op):
+            self._worklist[address] = first_rule_index
+            return False
         self._op, self._address, self._first_rule_index = op, address, first_rule_index
-        self._enabled_groups, self._matches = enabled_groups, set()
+        self._is_illegal, self._matches = None, set()
         return True
 
     def _has_uncompiled_producer(self, op: ir.Operation) -> bool:
         return any(item is not None and item.name in self._new_op_names for item in map(get_producer, op.operands))
 
-    def is_group_enabled(self, group: int) -> bool:
-        return bool(self._enabled_groups[group])
-
-    def record_match(self, rule_index: int, text_rule: PdlRule | None = None) -> bool:
+    def _is_enabled(self, rule_index: int) -> bool:
         group, rule = self._rules.grouped_rules[rule_index]
-        if not self._enabled_groups[group] or rule_index < self._first_rule_index:
+        if rule_index < self._first_rule_index:
             return False
+        if group != _LEGALIZATION:
+            return group == _UNCONDITIONAL or self._address in self._modified
+        if self._is_illegal is None:
+            self._is_illegal = bool(self._rules.is_illegal(self._op))
         # A legalization that has led back to an op of the signature that it started from would never finish.
-        path = self._legalization_paths.get(self._address) if group == _LEGALIZATION else None
-        if path and self._get_legalization_step(rule) in path:
-            return False
+        path = self._legalization_paths.get(self._address)
+        return self._is_illegal and not (path and self._get_legalization_step(rule) in path)
+
+    def _is_allowed(self, rule_index: int, text_rule: PdlRule) -> bool:
         try:
-            if text_rule:
-                check_rewrite_constraints(ProposedRewrite(text_rule, self._rules.phase, self._op))
+            check_rewrite_constraints(ProposedRewrite(text_rule, self._rules.phase, self._op))
         except MatchFailure as failure:
-            self._record_failure(rule, failure)
+            self._record_failure(self._rules.grouped_rules[rule_index].rule, failure)
             return False
-        self._matches.add(rule_index)
         return True
 
     def apply_python_rules(self, rule_index: int) -> None:
@@ -310,11 +314,24 @@ class _WorklistDriver:
         self._trace.applied.append(RuleApplication(self._origin, rule_name, self._location.attr))
 
     def notify_op_inserted(self, op: ir.Operation) -> None:
+        self._reload_stale_users()
+        op = self._records.add_op(op)
         op.location = self._location  # PDL fuses the locations of all matched ops, but reports identify ops by one.
         self._track_op(op)
         self._possibly_dead.append(op)
 
     def notify_op_replaced(self, op: ir.Operation) -> None:
+        self._reload_stale_users()
+        record = self._records.add_op(op)
+        self._stale_users = [use.owner.address for result in record.results for use in result.uses]
+        self._untrack_replaced_op(record)
+        self._records.remove_op(record)
+
+    def _reload_stale_users(self) -> None:
+        while self._stale_users:
+            self._records.ops[self._stale_users.pop()].reload_operands()
+
+    def _untrack_replaced_op(self, op: ir.Operation) -> None:
         if get_address(op) != self._address and is_compute_op(op):
             self._trace.fused_origins.append((self._origin, self._trace.origins[op]))
         for result in op.results:
@@ -325,31 +342,26 @@ class _WorklistDriver:
         self._untrack_op(op)
 
     def end_rewrite(self) -> None:
+        self._reload_stale_users()
         candidates, self._possibly_dead = self._possibly_dead, []
         self._erase_dead_ops(candidates)
 
-    def _get_patterns(self) -> tuple[PatternSet, dict[str, set[int]]]:
+    def _get_patterns(self) -> PatternSet:
         """The compiled rules, without those whose `required_type` no value of the function has."""
-        rules, tensors = self._rules.grouped_rules, [from_mlir(item) for item in self._types]
-        self._skipped_indices = frozenset(
+        tensors = [from_mlir(item) for item in self._types]
+        skipped_indices = frozenset(
             index
             for index, required_type in self._rules.required_types
             if not self._rules.on_match_failure and not any(map(required_type, tensors))
         )
-        return _get_compiled_rules(self._function.context, rules, self._skipped_indices)
+        return _get_pattern_set(self._function.context, self._rules.grouped_rules, skipped_indices)
 
-    def _get_groups(self, op: ir.Operation) -> set[int]:
-        """The groups that have a rule for this op name."""
-        name, known = op.name, self._groups_by_op_name
-        if name not in known:
-            rules = enumerate(self._rules.grouped_rules if is_compute_op(op) else ())
-            skipped = self._skipped_indices
-            known[name] = {group for index, (group, rule) in rules if index not in skipped and matches_root(rule, op)}
-        return known[name]
+    def _is_frozen_op(self, op: ir.Operation) -> bool:
+        return self._has_frozen_origin(op) or bool(SKIP_ANNOTATION.get(op))
 
-    def _is_frozen(self, op: ir.Operation, address: int) -> bool:
-        origin = self._trace.origins.get_by_address(address)
-        return origin in self._frozen or origin in self._get_unreliable_origins() or bool(SKIP_ANNOTATION.get(op))
+    def _has_frozen_origin(self, op: ir.Operation) -> bool:
+        origin = self._trace.origins.get(op)
+        return origin in self._frozen or origin in self._get_unreliable_origins()
 
     def _get_unreliable_origins(self) -> set[int]:
         """Rules trust static shapes, so they may not match where those can change."""
@@ -370,7 +382,7 @@ class _WorklistDriver:
         op = self._op
         try:
             replacement = rule.function(op, build)
-            values = [replacement] if isinstance(replacement, ir.Value) else list(replacement)
+            values = self._get_records([replacement] if isinstance(replacement, ir.Value) else replacement, build)
             if overflow := find_buffer_overflow(op, build, build.limits):
                 raise ReportedMatchFailure(overflow)
             inherit_op_versions(build)
@@ -394,6 +406,13 @@ class _WorklistDriver:
             ) from error
         self._discard_replacement(build)
         return None
+
+    def _get_records(self, values: Iterable[ir.Value], build: Rewriter) -> list[ir.Value]:
+        """A rule may hold plain handles, such as those that PDL passes to it."""
+        get_value = self._records.get_value
+        build.created[:] = map(self._records.add_op, build.created)
+        build.replacements = {get_value(old): get_value(new) for old, new in build.replacements.items()}
+        return list(map(get_value, values))
 
     def _record_failure(self, rule: Rule, failure: Exception) -> None:
         reason = self._trace.last_reasons[rule.name] = str(failure)
@@ -433,14 +452,22 @@ class _WorklistDriver:
             all(self._is_readable(value, created) for value in inputs),
             "the replacement reads a tensor that only ops which may not be rewritten compute and read",
         )
-        trial = Trial(replacements, build.created, self._get_placeholder())
-        try:
-            frozen = next((op for op in trial.removed if not is_weight_dequantize(op) and self._is_frozen_op(op)), None)
-            if frozen is not None:
-                raise MatchFailure(f"the replacement absorbs {frozen.name}, which may not be rewritten")
-            objection = cost_model.find_objection(trial)
-        finally:
-            trial.undo()
+        placeholder = self._get_placeholder()
+
+        def run_trial() -> str | None:
+            trial = Trial(replacements, build.created, placeholder)
+            try:
+                if frozen := next(filter(self._is_frozen_op, trial.removed), None):
+                    return f"the replacement absorbs {frozen.name}, which may not be rewritten"
+                return cost_model.find_objection(trial)
+            finally:
+                trial.undo()
+
+        if decisions := cost_model.decisions:
+            ops, boundary = (self._op, *build.created), (placeholder, *replacements, *replacements.values())
+            objection = decisions.decide(run_trial, ops, boundary, self._has_frozen_origin)
+        else:
+            objection = run_trial()
         require(objection is None, objection or "")
 
     def _is_readable(self, value: ir.Value, created: OpSet) -> bool:
@@ -456,14 +483,11 @@ class _WorklistDriver:
         users = (use.owner.operation for use in value.uses)
         return any(user not in created and not self._is_frozen_op(user) for user in users)
 
-    def _is_frozen_op(self, op: ir.Operation) -> bool:
-        return self._is_frozen(op, get_address(op))
-
     def _replace_op(self, rule_index: int, rule_name: str, values: Sequence[ir.Value], build: Rewriter) -> None:
         op = self._op
         self.begin_rewrite(rule_index, rule_name)
         self._trace.reserved_bytes += build.reserved_bytes
-        self.notify_op_replaced(op)
+        self._untrack_replaced_op(op)
         for created in build.created:
             self._possibly_dead.append(created)
             for nested in get_op_and_nested_ops(created):
@@ -487,7 +511,8 @@ class _WorklistDriver:
 
     def _track_op(self, op: ir.Operation) -> None:
         address = self._trace.notify_op_inserted(op, self._origin)
-        self._types.update(op.results.types)
+        if self._rules.required_types:
+            self._types.update(op.results.types)
         if is_compute_op(op):
             self._enqueue(address)
             if op.name not in self._op_names:

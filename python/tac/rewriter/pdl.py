@@ -1,8 +1,9 @@
-"""Compiles rules to PDL patterns: one for each rule and root op name, with benefits that keep the rules' order.
+"""Compiles rules to PDL patterns, with benefits that keep the rules' order.
 
 PDL matches the root op and its producers in C++. It evaluates every pattern's constraints first, and then runs only
 the rewrite with the highest benefit, which may not fail. A Python rule can fail while it builds, so each pattern
-records its match in a last constraint, and the driver falls through to the next recorded match.
+records its match in a last constraint, and the driver falls through to the next recorded match. Python rules that
+declare the same ops share a pattern, since compiling one and calling back from it take longer than most rules.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
 from itertools import count, dropwhile, product
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, cast
 
 from tac.bindings import cache_ir, ir, rewrite
 from tac.ir.dialects import CONSTANTS
@@ -44,14 +45,8 @@ _Result = TypeVar("_Result")
 class PatternListener(Protocol):
     """The driver's callbacks. `rule_index` is a key of the rules of the `PatternSet`."""
 
-    def begin_match(self, op: ir.Operation) -> bool:
-        """Whether any rule is enabled for `op`. All patterns share this constraint, and it precedes `record_match`."""
-
-    def is_group_enabled(self, group: int) -> bool:
-        """For the current op. A group's patterns share this constraint, which spares a callback for each of them."""
-
-    def record_match(self, rule_index: int, text_rule: PdlRule | None = None) -> bool:
-        """Record that the rule's pattern matches the current op. False if the rule is not enabled for that op.
+    def record_matches(self, op: ir.Operation, rule_indices: Sequence[int], text_rule: PdlRule | None = None) -> bool:
+        """Record that the pattern of these rules matches `op`. False if none of them is enabled for it.
 
         `text_rule` is given if PDL itself runs the rewrite, which the rewrite constraints must then allow in advance.
         """
@@ -74,21 +69,34 @@ class PatternListener(Protocol):
     def end_rewrite(self) -> None: ...
 
 
-class PatternSet:
-    """The patterns of each (group, rule), by rule index. Python rules are compiled for the op names seen so far."""
+class _Pattern(NamedTuple):
+    """The pattern of one or more Python rules."""
 
-    def __init__(self, context: ir.Context, rules: Mapping[int, tuple[int, Rule]]) -> None:
+    benefit: int
+    op_name: str
+    producers: tuple[tuple[int, str], ...]
+    """Pairs of an operand index and an op name."""
+
+
+class PatternSet:
+    """The patterns of `rules`, by rule index. Python rules are compiled for the op names seen so far."""
+
+    def __init__(self, context: ir.Context, rules: Mapping[int, Rule]) -> None:
         self._context = context
         self._rules = rules
         self._listeners: list[PatternListener] = []
         self._op_names: set[str] = set()
+        self._rule_indices: dict[_Pattern, list[int]] = {}
         self._compiled: tuple[Any, ...] | None = None
 
     def apply(self, function: ir.Operation, op_names: Collection[str], listener: PatternListener) -> None:
         """Match each op of `function` once, in order. `op_names` must include the names of its compute ops."""
         if self._compiled is None or not self._op_names.issuperset(op_names):
             self._op_names.update(op_names)
-            self._compiled = _compile_patterns(self._context, self._rules, sorted(self._op_names), self._listeners)
+            rule_indices, text_patterns = _collect_patterns(self._context, self._rules, sorted(self._op_names))
+            if self._compiled is None or rule_indices != self._rule_indices:
+                self._rule_indices = rule_indices
+                self._compiled = _compile_patterns(self._context, rule_indices, text_patterns, self._listeners)
         compiled = self._compiled  # A rule may apply this set to another function, and so replace the attribute.
         if not compiled:
             return
@@ -99,54 +107,66 @@ class PatternSet:
             self._listeners.pop()
 
 
+_TextPattern: TypeAlias = tuple[int, PdlRule, ir.Operation, int]
+"""The rule's index, the rule, one of its patterns and the benefit."""
+
+
+def _collect_patterns(
+    context: ir.Context, rules: Mapping[int, Rule], op_names: Sequence[str]
+) -> tuple[dict[_Pattern, list[int]], list[_TextPattern]]:
+    """The rule indices of each pattern of Python rules, and the patterns of PDL text."""
+    rule_indices: dict[_Pattern, list[int]] = {}
+    text_patterns, benefit = [], _MAX_BENEFIT
+    for index, rule in rules.items():
+        if isinstance(rule, PythonRule):
+            roots = [op_name for op_name in op_names if rule.matches(normalize_op_name(op_name))]
+            for op_name, producers in product(roots, _expand_producers(rule, op_names) if roots else ()):
+                rule_indices.setdefault(_Pattern(benefit, op_name, tuple(sorted(producers.items()))), []).append(index)
+        else:
+            for pattern in _parse_patterns(rule, context)[1]:
+                benefit -= 1
+                text_patterns.append((index, rule, pattern, benefit))
+            benefit -= 1
+    return rule_indices, text_patterns
+
+
 def _compile_patterns(
     context: ir.Context,
-    rules: Mapping[int, tuple[int, Rule]],
-    op_names: Sequence[str],
+    rule_indices: Mapping[_Pattern, Sequence[int]],
+    text_patterns: Sequence[_TextPattern],
     listeners: Sequence[PatternListener],
 ) -> tuple[Any, ...]:
     """The frozen pattern set, followed by the objects that must outlive it; empty if there is no pattern.
 
     PDL constraints return true for failure.
     """
-    constraints: dict[str, Callable[..., bool]] = {
-        "tac.begin_match": lambda _, __, values: not listeners[-1].begin_match(values[0].operation)
-    }
+    constraints: dict[str, Callable[..., bool]] = {}
     rewrites: dict[str, Callable[[Any, Any, Any], None]] = {
         "tac.notify_op_inserted": lambda _, __, values: listeners[-1].notify_op_inserted(values[0].operation),
         "tac.notify_op_replaced": lambda _, __, values: listeners[-1].notify_op_replaced(values[0].operation),
         "tac.end_rewrite": lambda *_: listeners[-1].end_rewrite(),
     }
+    pattern_numbers = count()
 
-    pattern_numbers, benefit = count(), _MAX_BENEFIT
-
-    def register_match(rule_index: int, text_rule: PdlRule | None = None) -> str:
+    def register_match(indices: Sequence[int], text_rule: PdlRule | None = None) -> str:
         """PDL evaluates the most widely shared predicates first, so a constraint with a unique name comes last."""
-        name = f"tac.record_match_{next(pattern_numbers)}"
-        constraints[name] = lambda *_: not listeners[-1].record_match(rule_index, text_rule)
+        name = f"tac.record_matches_{next(pattern_numbers)}"
+        constraints[name] = lambda _, __, values: not listeners[-1].record_matches(values[0], indices, text_rule)
         return name
 
-    texts, text_patterns = [], []
-    for index, (group, rule) in rules.items():
-        constraints[f"tac.is_group_{group}_enabled"] = lambda *_, group=group: not listeners[-1].is_group_enabled(group)
-        if isinstance(rule, PythonRule):
-            rewrite_name = f"tac.rewrite_{index}"
-            rewrites[rewrite_name] = lambda *_, index=index: listeners[-1].apply_python_rules(index)
-            roots = [op_name for op_name in op_names if rule.matches(normalize_op_name(op_name))]
-            texts += [
-                _format_pattern(op_name, producers, benefit, group, register_match(index), rewrite_name)
-                for op_name, producers in product(roots, _expand_producers(rule, op_names) if roots else ())
-            ]
-            benefit -= 1
-        else:
-            for pattern in _parse_patterns(rule, context)[1]:
-                text_patterns.append((index, rule, pattern, benefit))
-                benefit -= 1
+    for pattern, indices in reversed(rule_indices.items()):  # The first rule with each benefit registers last.
+        rewrites[f"tac.rewrite_{pattern.benefit}"] = lambda *_, index=indices[0]: listeners[-1].apply_python_rules(
+            index
+        )
+    texts = [_format_pattern(pattern, register_match(indices)) for pattern, indices in rule_indices.items()]
     if not texts and not text_patterns:  # Freezing an empty PDL module aborts on some bindings.
         return ()
     source = ir.Module.parse("".join(texts), context)
-    for index, rule, pattern, benefit in text_patterns:
-        copy, rewrite_name = pattern.clone(ir.InsertionPoint(source.body)).operation, f"tac.begin_rewrite_{benefit}"
+    for index, rule, text_pattern, benefit in text_patterns:
+        copy, rewrite_name = (
+            text_pattern.clone(ir.InsertionPoint(source.body)).operation,
+            f"tac.begin_rewrite_{benefit}",
+        )
         name = get_attribute(copy, "sym_name", rule.name) if rule.names_patterns else rule.name
         rewrites[rewrite_name] = lambda *_, index=index, name=name: listeners[-1].begin_rewrite(index, name)
         for call in filter(get_callee_name, get_nested_ops(copy)):
@@ -156,7 +176,7 @@ def _compile_patterns(
             call.attributes["name"] = to_attribute(unique_name, context)
         is_external = get_callee_name(get_block_ops(get_entry_block(copy))[-1]) is not None
         text_rule = None if is_external else rule if name == rule.name else replace(rule, name=name)
-        _instrument_pattern(copy, benefit, register_match(index, text_rule), rewrite_name)
+        _instrument_pattern(copy, benefit, register_match([index], text_rule), rewrite_name)
     with context:
         module = rewrite.PDLModule(source)
     for name, constraint in constraints.items():
@@ -215,9 +235,9 @@ def _expand_producers(rule: PythonRule, op_names: Sequence[str]) -> Iterator[dic
         yield from (dict(zip(alternative, names, strict=True)) for names in product(*choices))
 
 
-def _format_pattern(
-    op_name: str, producers: Mapping[int, str], benefit: int, group: int, match: str, rewrite_name: str
-) -> str:
+def _format_pattern(pattern: _Pattern, match: str) -> str:
+    producers = dict(pattern.producers)
+
     def format_op(handle: str, name: str, operands: Sequence[str] = ()) -> str:
         values, types = "".join(f"{operand}, " for operand in operands), "!pdl.value, " * len(operands)
         return (
@@ -236,13 +256,11 @@ def _format_pattern(
     # A constraint is evaluated after the predicates of its arguments.
     arguments = "%root : !pdl.operation"
     if producers:
-        arguments = f"%producer{max(producers)} : !pdl.operation"
+        arguments = f"%root, %producer{max(producers)} : !pdl.operation, !pdl.operation"
     return (
-        f"pdl.pattern : benefit({benefit}) {{\n{definitions}{format_op('%root', op_name, operands)}"
-        'pdl.apply_native_constraint "tac.begin_match"(%root : !pdl.operation)\n'
-        f'pdl.apply_native_constraint "tac.is_group_{group}_enabled"(%root : !pdl.operation)\n'
+        f"pdl.pattern : benefit({pattern.benefit}) {{\n{definitions}{format_op('%root', pattern.op_name, operands)}"
         f'pdl.apply_native_constraint "{match}"({arguments})\n'
-        f'pdl.rewrite %root with "{rewrite_name}"\n}}\n'
+        f'pdl.rewrite %root with "tac.rewrite_{pattern.benefit}"\n}}\n'
     )
 
 
@@ -302,8 +320,7 @@ def _instrument_pattern(pattern: ir.Operation, benefit: int, match: str, rewrite
     def insert_call(op_name: str, callee: str, operands: Sequence[ir.Value], point: ir.InsertionPoint) -> None:
         ir.Operation.create(op_name, [], operands, {"name": to_attribute(callee, context)}, loc=location, ip=point)
 
-    for constraint in ("tac.begin_match", match):
-        insert_call(CONSTRAINT_CALL, constraint, [root], ir.InsertionPoint(rewrite_op))
+    insert_call(CONSTRAINT_CALL, match, [root], ir.InsertionPoint(rewrite_op))
     if get_callee_name(rewrite_op) is not None:
         return
     call, body = REWRITE_CALL, get_entry_block(rewrite_op)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from importlib import resources
-from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,6 +16,7 @@ from tac.ir.builder import Builder
 from tac.ir.constants import get_constant_ints
 from tac.ir.functions import count_signatures
 from tac.ir.ops import get_parent_module
+from tac.ir.records import count_uses
 from tac.ir.types import TensorType, format_shape, shape_of, type_of
 from tac.rewriter.limits import TargetLimits
 from tac.support.errors import TacError
@@ -97,7 +96,7 @@ class Rewriter(Builder):
         """
         self._copied_bytes += type_of(constant).size_bytes
         require(self._copied_bytes <= _MAX_COPIED_BYTES, f"the copied constants would exceed {_MAX_COPIED_BYTES} bytes")
-        has_other_users = len(list(islice(constant.uses, 2))) > 1
+        has_other_users = count_uses(constant, 2) > 1
         if has_other_users or count_signatures(get_parent_module(self._anchor)) > 1:
             self.spend(type_of(constant).size_bytes)
 
@@ -135,7 +134,10 @@ class PythonRule:
     """The name shared by rules of which the cheapest replacement is applied."""
 
     def matches(self, op_name: str) -> bool:
-        return op_name in self.op_names or any(fnmatchcase(op_name, pattern) for pattern in self._wildcard_names)
+        return op_name in self.op_names or bool(self._wildcard_names and self._matches_wildcard(op_name))
+
+    def _matches_wildcard(self, op_name: str) -> bool:
+        return any(fnmatchcase(op_name, pattern) for pattern in self._wildcard_names)
 
     @cached_property
     def _wildcard_names(self) -> list[str]:
@@ -184,7 +186,7 @@ def rule(
         raise TacError('a rule needs the names of its ops, as in @rule("add", "stablehlo.add")')
 
     def define(function: RuleFunction) -> PythonRule:
-        summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
+        summary = " ".join((function.__doc__ or "").strip().split("\n\n")[0].split())
         roots = _qualify_op_names(op_names)
         return PythonRule(function.__name__, summary, roots, function, producers, required_type, alternatives)
 

@@ -9,6 +9,7 @@ from tac.bindings import get_address, ir
 from tac.ir.cleanup import is_dead
 from tac.ir.identity import OpSet
 from tac.ir.ops import get_producer, is_compute_op
+from tac.rewriter.decisions import DecisionCache
 
 
 class Trial:
@@ -71,5 +72,8 @@ def get_replaceable_uses(value: ir.Value, created: OpSet) -> list[tuple[ir.Opera
 
 
 class CostModel(Protocol):
+    decisions: DecisionCache | None
+    """If set, the results of trials are reused. They must depend only on the IR, as read through records."""
+
     def find_objection(self, trial: Trial) -> str | None:
         """Why the replacement is no improvement, or None if it is one."""

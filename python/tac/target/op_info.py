@@ -5,24 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from tac.bindings import cache_ir, ir
+from tac.bindings import ir
 from tac.ir.constants import get_constant_array, get_constant_ints
 from tac.ir.dialects import CONSTANTS
-from tac.ir.ops import from_attribute, is_variable
-from tac.ir.types import TensorType, from_mlir
+from tac.ir.ops import from_attribute, get_producer, is_variable
+from tac.ir.records import get_signature, is_weight_type
+from tac.ir.types import TensorType, operand_types, result_types, type_of
 from tac.rewriter.limits import TargetLimits
 from tac.support.arrays import Array
 from tac.target.legality import Hazard, Unsupported
 
 _WEIGHT_DECODERS = ("tfl.dequantize", "tfl.densify")
 
-_ConstantKey: TypeAlias = tuple[str, tuple[ir.Attribute, ...] | None]
-"""The producer's op name, and its attributes if the key includes the constant's data."""
+_ConstantKey: TypeAlias = tuple[str, object | None]
+"""The producer's op name, and its signature if the key includes the constant's data."""
 OpKey: TypeAlias = tuple[
-    str,  # The op name.
-    tuple[ir.Type, ...],  # The operand types.
-    tuple[ir.Type, ...],  # The result types.
-    tuple[tuple[str, ir.Attribute], ...],  # The attributes.
+    object,  # The op's signature.
     tuple[_ConstantKey | None, ...],  # For each operand; None if it is not constant.
     tuple[int, ...],  # For each operand, the index of the first operand with the same value; empty if all differ.
 ]
@@ -34,32 +32,22 @@ def compute_op_key(op: ir.Operation, decodes_weights: Callable[[ir.Operation], b
     first_indices: dict[ir.Value, int] = {}
     has_repeats = len(values) > 1 and len(set(values)) < len(values)
     return (
-        op.name,
-        tuple([value.type for value in values]),
-        tuple(op.results.types),
-        tuple(op.attributes.items()),
+        get_signature(op),
         tuple([_compute_constant_key(value, decodes_weights) for value in values]),
         tuple([first_indices.setdefault(value, index) for index, value in enumerate(values)]) if has_repeats else (),
     )
 
 
 def _compute_constant_key(value: ir.Value, decodes_weights: Callable[[ir.Operation], bool]) -> _ConstantKey | None:
-    owner = value.owner
-    if isinstance(owner, ir.Block):
+    if (producer := get_producer(value)) is None:
         return None
-    producer = owner.operation
     name = producer.name
     if name not in CONSTANTS:
         return (name, None) if name in _WEIGHT_DECODERS and decodes_weights(producer) else None
     if is_variable(producer):
         return None
     # Each layer has its own weights, so a key with their data would never repeat.
-    return name, None if _is_weight_type(value.type) else tuple(producer.attributes.values())
-
-
-@cache_ir
-def _is_weight_type(mlir_type: ir.Type) -> bool:
-    return from_mlir(mlir_type).element.startswith(("f", "q"))
+    return name, None if is_weight_type(type_of(value)) else get_signature(producer)
 
 
 class OpInfo:
@@ -70,15 +58,15 @@ class OpInfo:
     """
 
     def __init__(self, op: ir.Operation, key: OpKey, name: str, device: str, limits: TargetLimits) -> None:
-        _, operand_types, result_types, attributes, self._constants, first_indices = key
+        _, self._constants, first_indices = key
         self._op = op
-        self._attributes = dict(attributes)
+        self._attributes = dict(op.attributes.items())
         self.name = name
         """The op name, without the "tfl." prefix."""
         self.device = device
         self.limits = limits
-        self.operands = [from_mlir(mlir_type) for mlir_type in operand_types]
-        self.results = [from_mlir(mlir_type) for mlir_type in result_types]
+        self.operands = operand_types(op)
+        self.results = result_types(op)
         self.is_runtime = [constant is None for constant in self._constants]
         """For each operand. False for constants and for absent optional operands."""
         self.first_indices = first_indices or tuple(range(len(self.operands)))
