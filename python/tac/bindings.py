@@ -69,11 +69,9 @@ else:
     ir, passmanager, rewrite = _import_bindings()
 
 
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-_capsule_names: dict[type, bytes] = {}
+_CAPSULE_POINTER_OFFSET = object.__basicsize__
+"""The pointer is a capsule's first field. Calling `PyCapsule_GetPointer` through ctypes takes three times as long."""
+_read_pointer = ctypes.c_size_t.from_address
 
 
 def get_address(item: Any) -> int:
@@ -81,8 +79,7 @@ def get_address(item: Any) -> int:
     if address := getattr(item, "address", 0):  # A record of `ir/records.py`.
         return address
     capsule = item._CAPIPtr
-    name = _capsule_names.get(type(item)) or _capsule_names.setdefault(type(item), _capsule_name(capsule))
-    return _capsule_pointer(capsule, name)  # type: ignore[no-any-return]
+    return _read_pointer(id(capsule) + _CAPSULE_POINTER_OFFSET).value
 
 
 def check_same_bindings(item: object, expected_type: type) -> None:

@@ -1,5 +1,6 @@
 """Records agree with the IR, reused trials agree with computed ones, and the work for each op stays bounded."""
 
+import ctypes
 from collections import Counter
 
 import numpy as np
@@ -61,6 +62,13 @@ def build_shuffles(g, block_count, irregular_indices=()):
 
 def translate(model):
     return tac.translate(model, precision="f32", validate=False)
+
+
+def test_an_address_is_the_pointer_in_the_capsule(context):
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    capsule = context._CAPIPtr
+    name = repr(capsule).split('"')[1].encode()
+    assert get_address(context) == get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
 
 
 def test_records_match_the_ir_after_a_pdl_rewrite(checked_tables):

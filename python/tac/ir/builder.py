@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
@@ -13,7 +14,7 @@ from tac.bindings import get_address, ir
 from tac.ir.constants import NUMPY_DTYPES, create_constant, get_constant_array, get_constant_data, get_dtype_name
 from tac.ir.functions import copy_body
 from tac.ir.ops import OPAQUE_PREFIX, clone_op, create_tflite_op, get_op_name, get_producer, to_attribute
-from tac.ir.records import get_active_table
+from tac.ir.records import RecordTable, get_active_table
 from tac.ir.types import DYNAMIC, NONE, Quantization, TensorType, shape_of, to_mlir, type_of
 from tac.support.arrays import Array
 from tac.support.files import Data
@@ -35,10 +36,20 @@ class Builder:
         self.created: list[ir.Operation] = []
         self._derived_ops: list[tuple[int, ir.Operation, ir.Operation]] = []
         self._anchor = anchor
-        self._location = anchor.location
-        self._point = ir.InsertionPoint(anchor)
-        table = getattr(anchor, "table", None) or get_active_table()
-        self._table = table if table and get_address(anchor) in table.ops else None
+
+    # Most rules fail before they build anything, so these are computed on demand.
+    @cached_property
+    def _location(self) -> ir.Location:
+        return self._anchor.location
+
+    @cached_property
+    def _point(self) -> ir.InsertionPoint:
+        return ir.InsertionPoint(self._anchor)
+
+    @cached_property
+    def _table(self) -> RecordTable | None:
+        table = getattr(self._anchor, "table", None) or get_active_table()
+        return table if table and get_address(self._anchor) in table.ops else None
 
     def _add_op(self, op: ir.Operation) -> ir.Operation:
         self.created.append(self._table.add_new_op(op) if self._table else op)

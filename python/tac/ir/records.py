@@ -175,7 +175,7 @@ class OpRecord(_OpHandle):  # type: ignore[misc]
     @property
     def block(self) -> ir.Block:
         self.table.note_unknown_read()
-        return self.handle.block  # type: ignore[no-any-return]
+        return self.handle.block
 
 
 class _ValueMembers:
@@ -188,7 +188,7 @@ class _ValueMembers:
         return self.definition
 
     @property
-    def uses(self: ValueRecord) -> Iterator[_Use]:
+    def uses(self: ValueRecord) -> Any:
         if log := self.table.read_log:
             log.values[USES][id(self)] = self
         return reversed(self.use_list)
@@ -214,7 +214,7 @@ def _create_value_class(base: type) -> Any:
     members = {name: member for name, member in vars(_ValueMembers).items() if not name.startswith("__")}
     # `index` is a result's number, or the complement of an argument's.
     fields = "type", "tensor", "table", "definition", "index", "use_list"
-    return type(base)(f"{base.__name__}Record", (base,), {"__slots__": fields, **members})  # type: ignore[misc]
+    return type(base)(f"{base.__name__}Record", (base,), {"__slots__": fields, **members})
 
 
 def _wrap_unknown_read(member: Any) -> Any:

@@ -132,7 +132,7 @@ def _collect_patterns(
 
 def _compile_patterns(
     context: ir.Context,
-    rule_indices: Mapping[_Pattern, Sequence[int]],
+    rule_indices: dict[_Pattern, list[int]],
     text_patterns: Sequence[_TextPattern],
     listeners: Sequence[PatternListener],
 ) -> tuple[Any, ...]:
