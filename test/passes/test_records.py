@@ -74,7 +74,8 @@ def test_an_address_is_the_pointer_in_the_capsule(context):
 def test_records_match_the_ir_after_a_pdl_rewrite(checked_tables):
     def build_graph(g):
         x = g.unary("tanh", g.input(f32(1, 8)))
-        return g.cast(g.binary("not_equal", x, g.unary("log_softmax", x)), "f32")
+        mask = g.binary("not_equal", x, g.unary("log_softmax", x))
+        return [g.cast(mask, "f32"), g.select(mask, x, g.unary("abs", x))]
 
     assert "not_equal_to_equal" in translate(build_case(build_graph).model).report.rewrites
     assert checked_tables

@@ -158,19 +158,17 @@ class OpRecord(_OpHandle):  # type: ignore[misc]
         *("table", "handle", "address", "signature"),
     )
 
-    def reload_operands(self) -> None:
-        """After a change that did not go through the records."""
-        for index, value in enumerate(self.handle.operands):
-            if value != self.operands[index]:
-                self.operands.move_use(index, self.table.get_value(value))
+    def reload_operand(self, index: int) -> None:
+        """After an assignment that did not go through the records."""
+        self.operands.move_use(index, self.table.get_value(self.handle.operands[index]))
 
     def erase(self) -> None:
         self.table.remove_op(self)
         self.handle.erase()
 
     def replace_uses_of_with(self, old: ir.Value, new: ir.Value) -> None:
-        self.handle.replace_uses_of_with(old, new)
-        self.reload_operands()
+        for index in [index for index, value in enumerate(self.operands) if value == old]:
+            self.operands[index] = new
 
     @property
     def block(self) -> ir.Block:

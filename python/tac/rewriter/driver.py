@@ -25,7 +25,7 @@ from tac.ir.ops import (
     is_compute_op,
     is_constant,
 )
-from tac.ir.records import RecordTable, use_records
+from tac.ir.records import OpRecord, RecordTable, use_records
 from tac.ir.scheduling import reorder_block
 from tac.ir.types import TensorType, from_mlir
 from tac.rewriter.budget import SizeBudget, get_size_budget
@@ -154,8 +154,8 @@ class _WorklistDriver:
         self._location = function.location
         self._legalization_path: frozenset[Hashable] = frozenset()
         self._possibly_dead: list[ir.Operation] = []
-        self._stale_users: list[int] = []
-        """The ops whose operands PDL has replaced, but not yet in their records."""
+        self._stale_uses: list[tuple[OpRecord, int]] = []
+        """The operands that PDL replaces, which their records do not show yet."""
 
     def run(self) -> None:
         applied, iteration_count = self._trace.applied, 0
@@ -314,22 +314,23 @@ class _WorklistDriver:
         self._trace.applied.append(RuleApplication(self._origin, rule_name, self._location.attr))
 
     def notify_op_inserted(self, op: ir.Operation) -> None:
-        self._reload_stale_users()
+        self._reload_stale_uses()
         op = self._records.add_op(op)
         op.location = self._location  # PDL fuses the locations of all matched ops, but reports identify ops by one.
         self._track_op(op)
         self._possibly_dead.append(op)
 
     def notify_op_replaced(self, op: ir.Operation) -> None:
-        self._reload_stale_users()
+        self._reload_stale_uses()
         record = self._records.add_op(op)
-        self._stale_users = [use.owner.address for result in record.results for use in result.uses]
+        self._stale_uses = [(use.owner, use.operand_number) for result in record.results for use in result.uses]
         self._untrack_replaced_op(record)
         self._records.remove_op(record)
 
-    def _reload_stale_users(self) -> None:
-        while self._stale_users:
-            self._records.ops[self._stale_users.pop()].reload_operands()
+    def _reload_stale_uses(self) -> None:
+        for op, index in self._stale_uses:
+            op.reload_operand(index)
+        self._stale_uses = []
 
     def _untrack_replaced_op(self, op: ir.Operation) -> None:
         if get_address(op) != self._address and is_compute_op(op):
@@ -342,7 +343,7 @@ class _WorklistDriver:
         self._untrack_op(op)
 
     def end_rewrite(self) -> None:
-        self._reload_stale_users()
+        self._reload_stale_uses()
         candidates, self._possibly_dead = self._possibly_dead, []
         self._erase_dead_ops(candidates)
 
