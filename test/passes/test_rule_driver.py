@@ -120,6 +120,26 @@ def test_a_rule_is_called_only_where_its_producers_match(parse_chain):
     assert producers == ["tfl.abs", "tfl.exp", "tfl.log"]
 
 
+def test_a_rule_is_called_only_where_its_nested_producers_match(parse_chain):
+    chains = []
+
+    @tac.rule("floor", operand_producers={0: {"abs": {0: {"exp": {0: ["log"]}, "sin": {}}}, "sqrt": {}}})
+    def record_chain(op, build):
+        producer = get_producer(op.operands[0])
+        chains.append((producer.name, get_producer(producer.operands[0]).name))
+        tac.require(False, "this rule only records")
+
+    # No op is a `sin` until the first rule has created one.
+    names = "neg abs floor  log exp abs floor  cos exp abs floor  cos abs floor  sqrt floor".split()
+    apply_rules(parse_chain(*names), RuleSet(patterns=[neg_to_sin, always_failing, record_chain]))
+    assert sorted(chains) == [("tfl.abs", "tfl.exp"), ("tfl.abs", "tfl.sin"), ("tfl.sqrt", "tfl.floor")]
+
+
+def test_nested_producers_need_operand_indices():
+    with pytest.raises(tac.TacError, match=r"needs non-negative operand indices, not \['exp'\]"):
+        tac.rule("floor", operand_producers={0: {"abs": ["exp"]}})
+
+
 def test_a_constraint_on_the_wrong_handle_type_is_an_error(parse_chain):
     rule = PdlRule("wrong_handle", "", NEG_TO_COS.replace('f32"(%type : !pdl.type)', 'f32"(%x : !pdl.value)'))
     with pytest.raises(tac.TacError, match=r"must apply 'tac\.is_f32' to !pdl\.type"):

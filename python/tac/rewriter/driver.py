@@ -33,7 +33,16 @@ from tac.rewriter.constraints import Phase, ProposedRewrite, check_rewrite_const
 from tac.rewriter.limits import TargetLimits
 from tac.rewriter.pdl import PatternSet
 from tac.rewriter.postconditions import adapt_to_results, find_buffer_overflow, inherit_op_versions
-from tac.rewriter.rule import MatchFailure, PdlRule, PythonRule, ReportedMatchFailure, Rewriter, Rule, require
+from tac.rewriter.rule import (
+    MatchFailure,
+    PdlRule,
+    PythonRule,
+    ReportedMatchFailure,
+    Rewriter,
+    Rule,
+    get_tree_depth,
+    require,
+)
 from tac.rewriter.trace import RewriteTrace, RuleApplication
 from tac.rewriter.trial import CostModel, Trial, get_replaceable_uses
 from tac.support.errors import TacError
@@ -75,6 +84,14 @@ class RuleSet:
     def grouped_rules(self) -> tuple[_GroupedRule, ...]:
         groups = self.canonicalizations, self.legalizations, self.patterns
         return tuple(_GroupedRule(group, rule) for group, rules in enumerate(groups) for rule in dict.fromkeys(rules))
+
+    @cached_property
+    def producer_depth(self) -> int:
+        """How many levels of producers the patterns of the Python rules declare."""
+        trees = (
+            tree for _, rule in self.grouped_rules if isinstance(rule, PythonRule) for tree in rule.operand_producers
+        )
+        return max(map(get_tree_depth, trees), default=0)
 
     @cached_property
     def required_types(self) -> list[tuple[int, Callable[[TensorType], object]]]:
@@ -214,15 +231,18 @@ class _WorklistDriver:
         first_rule_index = self._worklist.pop(address, None)
         if first_rule_index is None or self._error or not is_compute_op(op := self._records.ops[address]):
             return False
-        if self._new_op_names and address in self._modified and self._has_uncompiled_producer(op):
+        if self._new_op_names and self._has_uncompiled_producer(op, self._rules.producer_depth):
             self._worklist[address] = first_rule_index
             return False
         self._op, self._address, self._first_rule_index = op, address, first_rule_index
         self._is_illegal, self._matches = None, set()
         return True
 
-    def _has_uncompiled_producer(self, op: ir.Operation) -> bool:
-        return any(item is not None and item.name in self._new_op_names for item in map(get_producer, op.operands))
+    def _has_uncompiled_producer(self, op: ir.Operation, depth: int) -> bool:
+        return any(
+            item.name in self._new_op_names or (depth > 1 and self._has_uncompiled_producer(item, depth - 1))
+            for item in filter(None, map(get_producer, op.operands))
+        )
 
     def _is_enabled(self, rule_index: int) -> bool:
         group, rule = self._rules.grouped_rules[rule_index]

@@ -35,7 +35,7 @@ from tac.rewriter.pdl_functions import (
     get_callee_name,
     resolve_call,
 )
-from tac.rewriter.rule import PdlRule, PythonRule, Rewriter, Rule
+from tac.rewriter.rule import PdlRule, ProducerTree, PythonRule, Rewriter, Rule
 from tac.support.errors import TacError
 
 _MAX_BENEFIT = 2**15 - 1
@@ -69,13 +69,16 @@ class PatternListener(Protocol):
     def end_rewrite(self) -> None: ...
 
 
+_Producers: TypeAlias = tuple[tuple[int, str, "_Producers"], ...]
+"""An operand index, the op name of its producer, and the producers of that op."""
+
+
 class _Pattern(NamedTuple):
     """The pattern of one or more Python rules."""
 
     benefit: int
     op_name: str
-    producers: tuple[tuple[int, str], ...]
-    """Pairs of an operand index and an op name."""
+    producers: _Producers
 
 
 class PatternSet:
@@ -116,12 +119,13 @@ def _collect_patterns(
 ) -> tuple[dict[_Pattern, list[int]], list[_TextPattern]]:
     """The rule indices of each pattern of Python rules, and the patterns of PDL text."""
     rule_indices: dict[_Pattern, list[int]] = {}
-    text_patterns, benefit = [], _MAX_BENEFIT
+    text_patterns, benefit, producer_names = [], _MAX_BENEFIT, [*op_names, *sorted(CONSTANTS)]
     for index, rule in rules.items():
         if isinstance(rule, PythonRule):
             roots = [op_name for op_name in op_names if rule.matches(normalize_op_name(op_name))]
-            for op_name, producers in product(roots, _expand_producers(rule, op_names) if roots else ()):
-                rule_indices.setdefault(_Pattern(benefit, op_name, tuple(sorted(producers.items()))), []).append(index)
+            for tree in (rule.operand_producers or ({},)) if roots else ():
+                for op_name, producers in product(roots, _expand_producers(tree, producer_names)):
+                    rule_indices.setdefault(_Pattern(benefit, op_name, producers), []).append(index)
         else:
             for pattern in _parse_patterns(rule, context)[1]:
                 benefit -= 1
@@ -225,43 +229,46 @@ def _bind_call(
     return {CONSTRAINT_CALL: fails_constraint, REWRITE_CALL: build_values}.get(call.name, replace_root)
 
 
-def _expand_producers(rule: PythonRule, op_names: Sequence[str]) -> Iterator[dict[int, str]]:
-    """Each combination of producer names that the rule accepts, by operand index. Compute ops are among `op_names`."""
-    for alternative in rule.operand_producers or ({},):
-        choices = [
-            [name for name in (*op_names, *sorted(CONSTANTS)) if name in names or normalize_op_name(name) in names]
-            for names in alternative.values()
+def _expand_producers(tree: ProducerTree, op_names: Sequence[str]) -> Iterator[_Producers]:
+    """Each combination of `op_names` that `tree` accepts."""
+    choices = [
+        [
+            (index, name, producers)
+            for name in op_names
+            if (nested := names.get(name, names.get(normalize_op_name(name)))) is not None
+            for producers in _expand_producers(nested, op_names)
         ]
-        yield from (dict(zip(alternative, names, strict=True)) for names in product(*choices))
+        for index, names in sorted(tree.items())
+    ]
+    return product(*choices)
 
 
 def _format_pattern(pattern: _Pattern, match: str) -> str:
-    producers = dict(pattern.producers)
+    handles, lines = [], []
 
-    def format_op(handle: str, name: str, operands: Sequence[str] = ()) -> str:
-        values, types = "".join(f"{operand}, " for operand in operands), "!pdl.value, " * len(operands)
-        return (
+    def format_op(handle: str, name: str, producers: _Producers) -> None:
+        handles.append(handle)
+        for index, producer_name, nested in producers:
+            format_op(f"{handle}_{index}", producer_name, nested)
+        indices = [index for index, _, _ in producers]
+        values = [f"{handle}_operand{index}" for index in range(max(indices, default=-1) + 1)]
+        for index, value in enumerate(values):
+            lines.append(
+                f"{value} = pdl.result 0 of {handle}_{index}" if index in indices else f"{value} = pdl.operand"
+            )
+        operands, types = ", ".join([*values, f"{handle}_operands"]), "!pdl.value, " * len(values)
+        lines.append(
             f"{handle}_operands = pdl.operands\n{handle}_types = pdl.types\n"
-            f"{handle} = pdl.operation {json.dumps(name)} ({values}{handle}_operands : {types}!pdl.range<value>)"
-            f" -> ({handle}_types : !pdl.range<type>)\n"
+            f"{handle} = pdl.operation {json.dumps(name)} ({operands} : {types}!pdl.range<value>)"
+            f" -> ({handle}_types : !pdl.range<type>)"
         )
 
-    operands = [f"%operand{index}" for index in range(max(producers, default=-1) + 1)]
-    definitions = "".join(
-        f"{format_op(f'%producer{index}', producers[index])}{operand} = pdl.result 0 of %producer{index}\n"
-        if index in producers
-        else f"{operand} = pdl.operand\n"
-        for index, operand in enumerate(operands)
-    )
+    format_op("%root", pattern.op_name, pattern.producers)
     # A constraint is evaluated after the predicates of its arguments.
-    arguments = "%root : !pdl.operation"
-    if producers:
-        arguments = f"%root, %producer{max(producers)} : !pdl.operation, !pdl.operation"
-    return (
-        f"pdl.pattern : benefit({pattern.benefit}) {{\n{definitions}{format_op('%root', pattern.op_name, operands)}"
-        f'pdl.apply_native_constraint "{match}"({arguments})\n'
-        f'pdl.rewrite %root with "tac.rewrite_{pattern.benefit}"\n}}\n'
-    )
+    arguments = f"{', '.join(handles)} : {', '.join(['!pdl.operation'] * len(handles))}"
+    lines.append(f'pdl.apply_native_constraint "{match}"({arguments})')
+    lines.append(f'pdl.rewrite %root with "tac.rewrite_{pattern.benefit}"')
+    return f"pdl.pattern : benefit({pattern.benefit}) {{\n" + "\n".join(lines) + "\n}\n"
 
 
 @cache_ir

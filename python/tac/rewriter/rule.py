@@ -115,8 +115,13 @@ class Rewriter(Builder):
 
 
 Replacement: TypeAlias = ir.Value | Sequence[ir.Value]
-OperandProducers: TypeAlias = Mapping[int, Sequence[str]]
-"""By operand index, op names. The operand must be the first result of an op with one of those names."""
+OperandProducers: TypeAlias = Mapping[int, "Sequence[str] | Mapping[str, OperandProducers]"]
+"""By operand index, op names. The operand must be the first result of an op with one of those names.
+
+A mapping gives, for each name, the producers that such an op must have in turn.
+"""
+ProducerTree: TypeAlias = dict[int, dict[str, "ProducerTree"]]
+"""`OperandProducers` with qualified names, and a mapping at each level."""
 RuleFunction: TypeAlias = Callable[[ir.Operation, Rewriter], Replacement]
 
 
@@ -127,7 +132,7 @@ class PythonRule:
     op_names: tuple[str, ...]
     """The names of the root op, in which `*` matches any text."""
     function: RuleFunction
-    operand_producers: tuple[OperandProducers, ...] = ()
+    operand_producers: tuple[ProducerTree, ...] = ()
     """Alternatives, one of which must hold."""
     required_type: Callable[[TensorType], object] | None = None
     alternatives: str | None = None
@@ -162,6 +167,21 @@ def _qualify_op_names(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(name if "." in name else f"tfl.{name}" for name in ([names] if isinstance(names, str) else names))
 
 
+def _build_producer_tree(producers: OperandProducers) -> ProducerTree:
+    if not isinstance(producers, Mapping) or not all(isinstance(index, int) and index >= 0 for index in producers):
+        raise TacError(f"operand_producers needs non-negative operand indices, not {producers}")
+    return {
+        index: dict(zip(_qualify_op_names(list(names)), map(_build_producer_tree, names.values()), strict=True))
+        if isinstance(names, Mapping)
+        else {name: {} for name in _qualify_op_names(names)}
+        for index, names in producers.items()
+    }
+
+
+def get_tree_depth(tree: ProducerTree) -> int:
+    return max((1 + get_tree_depth(nested) for names in tree.values() for nested in names.values()), default=0)
+
+
 def rule(
     *op_names: str,
     operand_producers: OperandProducers | Sequence[OperandProducers] = (),
@@ -171,7 +191,7 @@ def rule(
     """Make a rule of a function. A name with no dialect is a `tfl` op's, and `*` matches every `tfl` op.
 
     `operand_producers={0: ("concatenation",)}` adds the producer of operand 0 to the rule's PDL pattern. A list of
-    such mappings gives alternatives.
+    such mappings gives alternatives, and `{0: {"reshape": {0: ("transpose",)}}}` also adds that producer's producer.
 
     `required_type` holds for some operand or result type of every op that the rule can match. The rule is not even
     compiled for a function with no such type, which spares a `*` rule a call for each op.
@@ -179,9 +199,7 @@ def rule(
     Of the rules with the same `alternatives` name that match an op, the one that the device runs fastest is applied.
     """
     mappings = [operand_producers] if isinstance(operand_producers, Mapping) else operand_producers
-    if any(index < 0 for mapping in mappings for index in mapping):
-        raise TacError(f"operand_producers needs non-negative operand indices, not {operand_producers}")
-    producers = tuple({index: _qualify_op_names(names) for index, names in item.items()} for item in mappings)
+    producers = tuple(map(_build_producer_tree, mappings))
     if not op_names or not all(isinstance(name, str) for name in op_names):
         raise TacError('a rule needs the names of its ops, as in @rule("add", "stablehlo.add")')
 

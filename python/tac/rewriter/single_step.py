@@ -9,7 +9,7 @@ from tac.ir.ops import get_op_name, is_compute_op
 from tac.rewriter.driver import RuleSet, apply_rules
 from tac.rewriter.limits import TargetLimits
 from tac.rewriter.pdl import matches_root
-from tac.rewriter.rule import PythonRule, Rule
+from tac.rewriter.rule import ProducerTree, PythonRule, Rule
 from tac.rewriter.trace import RewriteTrace
 
 
@@ -47,6 +47,13 @@ def _describe_pattern_mismatch(rule: Rule, op: ir.Operation) -> str:
     if not isinstance(rule, PythonRule) or not rule.operand_producers:
         return f"{get_op_name(op)} does not match the PDL pattern"
     return ", and ".join(
-        " or ".join(f"operand {index} is not produced by {'/'.join(names)}" for index, names in alternative.items())
-        for alternative in rule.operand_producers
+        " or ".join(f"operand {index} is not produced by {_format_producers(names)}" for index, names in tree.items())
+        for tree in rule.operand_producers
+    )
+
+
+def _format_producers(names: dict[str, ProducerTree]) -> str:
+    return "/".join(
+        name + "".join(f" (operand {index} by {_format_producers(nested)})" for index, nested in tree.items())
+        for name, tree in names.items()
     )
