@@ -149,3 +149,20 @@ def test_threads_register_and_look_up_devices_concurrently():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(register_and_list, range(8))) == list(range(1, 9))
+
+
+def test_a_plug_in_receives_the_bindings_own_operations():
+    received_types = set()
+
+    @tac.rule("tanh")
+    def record_type(op, build):
+        received_types.add(type(op))
+        return build.unary("logistic", op.operands[0])
+
+    def denies(self, op):
+        received_types.add(type(op))
+        return op.name == "tfl.tanh"
+
+    register_device(cures=[record_type], denies=denies)
+    translation = tac.translate(build_case(build_legalizable_graph).model, device_specs="mine,cpu", validate=False)
+    assert (translation.report.rewrites, received_types) == ({"record_type": 1}, {ir.Operation})

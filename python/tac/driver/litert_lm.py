@@ -81,7 +81,6 @@ class LiteRtLmModule(TacModule):
         self.notes: list[str] = []
         self._rejection: str | None = None
         self._gpus = self._importer.gpus = [device for device in self.hardware.values() if isinstance(device, Gpu)]
-        self._optimizations = {rule for gpu in self._gpus for stage in gpu.optimizations for rule in stage}
         for gpu in self._gpus:
             gpu.table = gpu.table.apply_overlay(_GPU_OVERLAY)
             gpu.limits = replace(gpu.limits, clamps_softmax_input=True)

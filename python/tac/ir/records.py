@@ -408,6 +408,11 @@ def to_records(ops: list[ir.Operation]) -> list[ir.Operation]:
     return [get_record(get_address(op), op) for op in ops]
 
 
+def get_handle(item: Any) -> Any:
+    """The bindings' own `Operation` for the record of an op, as plug-ins expect it. Anything else stays as it is."""
+    return item.handle if isinstance(item, OpRecord) else item
+
+
 def get_nested_ops(root: ir.Operation) -> list[ir.Operation]:
     """Every op inside `root`, at any depth, each before those that it holds."""
     return to_records(_walk_ops(root)[1:])

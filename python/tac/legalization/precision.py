@@ -27,6 +27,7 @@ from tac.ir.identity import OpMap, OpSet
 from tac.ir.locations import get_location_key, get_location_name
 from tac.ir.matchers import RESHAPES
 from tac.ir.ops import get_block_ops, get_op_name, get_producer, is_compute_op, is_used
+from tac.ir.records import use_records
 from tac.ir.types import type_of
 from tac.legalization.legalizer import apply_and_commit_rules
 from tac.legalization.log import CompilationLog
@@ -35,6 +36,7 @@ from tac.legalization.rollbacks import RESCALING
 from tac.rewriter.budget import SizeBudget
 from tac.rewriter.driver import RuleSet
 from tac.rewriter.pdl import matches_root
+from tac.rewriter.rule import Rule
 from tac.rewrites import control_flow, library, normalization
 from tac.rewrites.rescaling import Rescaler, get_adjacent_ops
 from tac.runtime.cpu import RunError
@@ -93,12 +95,16 @@ class PrecisionLegalizer:
         ]
         if inlining:  # Ops inside a callee could be neither matched with its constants nor sampled.
             self._apply(legalizations=inlining, is_illegal=self._hardware.refusal)
-        for rules in library.OVERFLOW_SAFE_STAGES if inlining or not _ANCHOR_OPS.isdisjoint(ops_by_name) else ():
-            may_change_rounding = rules is library.OVERFLOW_SAFE_STAGES[0] and not allow_approximate
-            if may_change_rounding and (sensitive := find_rounding_sensitive_ops(self._get_ops())):
-                self._apply(legalizations=rules, is_illegal=lambda op: op not in sensitive)
-            else:
-                self._apply(patterns=rules)
+        if inlining or not _ANCHOR_OPS.isdisjoint(ops_by_name):
+            with use_records(self._function):
+                for rules in library.OVERFLOW_SAFE_STAGES:
+                    self._apply_stage(rules, rules is library.OVERFLOW_SAFE_STAGES[0] and not allow_approximate)
+
+    def _apply_stage(self, rules: Sequence[Rule], keeps_rounding: bool) -> None:
+        if keeps_rounding and (sensitive := find_rounding_sensitive_ops(self._get_ops())):
+            self._apply(legalizations=rules, is_illegal=lambda op: op not in sensitive)
+        else:
+            self._apply(patterns=rules)
 
     def check_ranges(self, entry: EntryPoint | None, source: SampleSource, needs_fallback_forms: bool) -> None:
         """`entry` is None for a function that only ops call, which cannot be sampled on its own."""

@@ -25,7 +25,7 @@ from tac.ir.ops import (
     is_compute_op,
     is_constant,
 )
-from tac.ir.records import OpRecord, RecordTable, use_records
+from tac.ir.records import OpRecord, RecordTable, get_handle, use_records
 from tac.ir.scheduling import reorder_block
 from tac.ir.types import TensorType, from_mlir
 from tac.rewriter.budget import SizeBudget, get_size_budget
@@ -402,7 +402,7 @@ class _WorklistDriver:
         """None if the rule fails; the ops that it built are then erased."""
         op = self._op
         try:
-            replacement = rule.function(op, build)
+            replacement = rule.function(op if rule.is_built_in else get_handle(op), build)
             values = self._get_records([replacement] if isinstance(replacement, ir.Value) else replacement, build)
             if overflow := find_buffer_overflow(op, build, build.limits):
                 raise ReportedMatchFailure(overflow)

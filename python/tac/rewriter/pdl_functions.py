@@ -9,7 +9,7 @@ from typing import Any
 from tac.bindings import ir
 from tac.ir.constants import is_dense_constant
 from tac.ir.ops import get_attribute, get_users
-from tac.ir.records import OpRecord
+from tac.ir.records import get_handle
 from tac.ir.types import from_mlir
 from tac.rewriter.rule import PdlRule
 from tac.support.errors import TacError
@@ -99,7 +99,7 @@ def convert_handles(handles: Sequence[Any]) -> list[Any]:
 def append_results(returned: Any, result_types: Sequence[str], results: Any) -> None:
     """Pass what a function returned to PDL, which does not check it."""
     items = convert_handles(returned if isinstance(returned, list | tuple) else [returned]) if result_types else []
-    items = [item.handle if isinstance(item, OpRecord) else item for item in items]
+    items = list(map(get_handle, items))
     if [_get_handle_type(type(item)) for item in items] != list(result_types):
         raise TypeError(f"the pattern expects {', '.join(result_types)}, but the function returned {returned!r}")
     for item in items:

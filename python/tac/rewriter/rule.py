@@ -141,6 +141,10 @@ class PythonRule:
     def matches(self, op_name: str) -> bool:
         return op_name in self.op_names or bool(self._wildcard_names and self._matches_wildcard(op_name))
 
+    @cached_property
+    def is_built_in(self) -> bool:
+        return self.function.__module__.startswith("tac.")
+
     def _matches_wildcard(self, op_name: str) -> bool:
         return any(fnmatchcase(op_name, pattern) for pattern in self._wildcard_names)
 

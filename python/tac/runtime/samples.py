@@ -90,7 +90,7 @@ def _generate_constant_rows(rng: np.random.Generator, shape: _Shape) -> Array:
 def _generate_indices(bound: int, shape: _Shape, rng: np.random.Generator, are_rare: bool) -> Array:
     """Token ids follow Zipf's law. Rare ones span the table, and end with the special tokens, which cause peaks."""
     if not are_rare:
-        return np.floor(np.exp(rng.uniform(0, np.log(bound + 1), shape))).clip(1, bound) - 1
+        return np.asarray(np.floor((bound + 1.0) ** rng.random(shape)).clip(1, bound) - 1)
     indices = np.asarray(rng.integers(0, bound, shape))
     if indices.size > 2 * _SPECIAL_TOKEN_COUNT:
         indices.flat[-_SPECIAL_TOKEN_COUNT:] = np.arange(_SPECIAL_TOKEN_COUNT) % bound

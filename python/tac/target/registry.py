@@ -8,6 +8,7 @@ from functools import partial
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
+from tac.ir.records import get_handle
 from tac.support.errors import TacError
 from tac.target.interface import TargetHardware
 
@@ -103,7 +104,7 @@ def _wrap_plug_in_errors(hardware: TargetHardware, label: str) -> None:
 
         def call_method(subject: Any, *arguments: Any) -> Any:
             try:
-                result = method(subject, *arguments)
+                result = method(get_handle(subject), *arguments)
                 if not is_valid(result):
                     raise ValueError(f"invalid return value {result!r}")
             except TacError:
