@@ -5,7 +5,6 @@ Each tensor is reduced to its extremes inside the model, so the run needs no mor
 
 from __future__ import annotations
 
-import math
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -41,21 +40,23 @@ Intervals = dict[ir.Value, Interval]
 class SampledRanges:
     intervals: Intervals
     """Over the samples that are the best guess at real inputs."""
-    finite_peaks: dict[ir.Value, float]
-    """For a tensor that has an infinite element there, the largest magnitude of the others."""
     alternatives: dict[str, Intervals]
     """By description, the samples of which the real inputs resemble at least one. Empty if all tensors fit."""
 
 
 def sample_ranges(
-    entry: EntryPoint, values: Sequence[ir.Value], source: SampleSource, fits: Callable[[ir.Value, Interval], bool]
+    entry: EntryPoint,
+    values: Sequence[ir.Value],
+    source: SampleSource,
+    fits: Callable[[ir.Value, Interval], bool] = lambda *_: True,
+    finite_only: bool = False,
 ) -> SampledRanges:
-    """The extremes of f32 `values`. Raises `RunError`."""
+    """The extremes of f32 `values`, or of their finite elements and 0. Raises `RunError`."""
     prefers_xnnpack = require_runnable_workload(entry.function).prefers_xnnpack
     with RuntimeProcess() as process:
         for use_xnnpack, zeroes_integers in [(True, False)] * prefers_xnnpack + [(False, False), (False, True)]:
             try:
-                return _Sampler(process, entry, use_xnnpack).run(values, source, fits, zeroes_integers)
+                return _Sampler(process, entry, use_xnnpack, finite_only).run(values, source, fits, zeroes_integers)
             except RunError as error:
                 failure = error
     raise failure
@@ -66,6 +67,7 @@ class _Sampler:
     process: RuntimeProcess
     entry: EntryPoint
     use_xnnpack: bool
+    finite_only: bool
 
     def run(
         self,
@@ -74,28 +76,25 @@ class _Sampler:
         fits: Callable[[ir.Value, Interval], bool],
         zeroes_integers: bool,
     ) -> SampledRanges:
-        self._load(values, finite_only=False)
+        self._load(values)
         signatures = dict.fromkeys([self.entry.key], *self.process.get_signatures().values())
         generated = source.generate_samples(signatures, zeroes_integers=zeroes_integers)
         samples = list(takewhile(lambda sample: sample.role in (Role.KNOWN, Role.TYPICAL), generated))
         if not source.arrays:
             samples = [sample._replace(calls=sample.calls[:_MAX_GENERATED_CALLS]) for sample in samples]
         primary = [sample for sample in samples if sample.is_primary]
-        ranges = SampledRanges(self._measure(values, primary), {}, {})
+        ranges = SampledRanges(self._measure(values, primary), {})
         if len(samples) > 1 and not all(fits(value, interval) for value, interval in ranges.intervals.items()):
             plausible = [sample for sample in samples if sample.role is Role.KNOWN] or samples
             ranges.alternatives = {sample.description: self._measure(values, [sample]) for sample in plausible}
-        if infinite := [value for value, interval in ranges.intervals.items() if math.isinf(interval.peak)]:
-            self._load(infinite, finite_only=True)
-            ranges.finite_peaks = {value: item.peak for value, item in self._measure(infinite, primary).items()}
         return ranges
 
-    def _load(self, values: Sequence[ir.Value], finite_only: bool) -> None:
+    def _load(self, values: Sequence[ir.Value]) -> None:
         arguments = get_entry_block(self.entry.function).arguments
         inputs = {name: arguments[index] for name, index in self.entry.inputs.items()}
         with tempfile.NamedTemporaryFile() as file:  # The worker maps it, so it can be deleted once it is loaded.
             try:
-                export_model(_instrument(self.entry.function, inputs, values, finite_only)).write(file)
+                export_model(_instrument(self.entry.function, inputs, values, self.finite_only)).write(file)
             except TacError as error:
                 raise RunError(str(error)) from None
             file.flush()

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from tac.analysis.input_offsets import find_rows_with_input_offset
 from tac.analysis.manager import get_analysis_manager
@@ -61,7 +62,6 @@ _INACCURATE = Unsupported("in simulated fp16 the op makes an output wrong", "fp1
 
 _ANCHOR_OPS = {f"tfl.{name}" for name in ("mean", "softmax", "sum")}
 """Every safe form replaces an expression that has one of these."""
-_Measure = TypeVar("_Measure")
 
 
 class _OutOfRange(NamedTuple):
@@ -124,11 +124,14 @@ class PrecisionLegalizer:
         sampled_ranges, mean_ratios = self._sample(entry, source, sampled, uncentered, limits)
         self._record_squared_overflows(chains, sampled_ranges.intervals)
         samples = {value: interval for value, interval in sampled_ranges.intervals.items() if value not in in_kernel}
-        harmless = find_saturating_overflows(ops, ranges, samples, sampled_ranges.finite_peaks, constants)
+        harmless = find_saturating_overflows(ops, ranges, samples, {}, constants)
+        infinite = [value for value, interval in samples.items() if math.isinf(interval.peak) and value not in harmless]
+        if finite_peaks := _sample_finite_peaks(entry, source, infinite):
+            harmless = find_saturating_overflows(ops, ranges, samples, finite_peaks, constants)
         certain_peaks = {value: ranges.get_interval(value).peak for value in unproved if type_of(value).quantization}
         certain_peaks |= (unbounded := dict.fromkeys(find_unbounded_values(ops), math.inf))
         peaks = {value: interval.peak for value, interval in samples.items() if value not in harmless}
-        peaks |= {value: peak for value, peak in sampled_ranges.finite_peaks.items() if value in peaks}
+        peaks |= {value: peak for value, peak in finite_peaks.items() if value in peaks}
         out_of_range = self._rescale(peaks | certain_peaks, limits, chains, harmless)
         self._center_normalizations(uncentered, mean_ratios)
         guessed = {item.value: item.limit for item in out_of_range if item.value not in certain_peaks}
@@ -188,7 +191,7 @@ class PrecisionLegalizer:
         limits: Mapping[ir.Value, float],
     ) -> tuple[SampledRanges, list[float]]:
         """The ranges of `values`, and for each chain the largest ratio of a row's mean to its standard deviation."""
-        unknown = SampledRanges({}, {}, {}), [math.inf] * len(chains)
+        unknown = SampledRanges({}, {}), [math.inf] * len(chains)
         if not values:
             return unknown
         if entry is None:
@@ -204,8 +207,8 @@ class PrecisionLegalizer:
             if op is not None and get_op_name(op) in (*RESHAPES, "tfl.transpose"):
                 sources[value] = sources.get(op.operands[0], value)
 
-        def expand(measured: Mapping[ir.Value, _Measure]) -> dict[ir.Value, _Measure]:
-            return {value: measured[sources[value]] for value in values if sources[value] in measured}
+        def expand(measured: Mapping[ir.Value, Interval]) -> dict[ir.Value, Interval]:
+            return {value: measured[sources[value]] for value in values}
 
         def fits(value: ir.Value, interval: Interval) -> bool:
             return interval.peak <= limits.get(value, FALLBACK_LIMIT)
@@ -214,7 +217,7 @@ class PrecisionLegalizer:
             sampled = sample_ranges(entry, list(dict.fromkeys(sources.values())), source, fits)
             self._summary.inputs = source.arrays_description if source.arrays else "seeded inputs"
             alternatives = {description: expand(item) for description, item in sampled.alternatives.items()}
-            expanded = SampledRanges(expand(sampled.intervals), expand(sampled.finite_peaks), alternatives)
+            expanded = SampledRanges(expand(sampled.intervals), alternatives)
             return expanded, [sampled.intervals[value].peak for value in ratios]
         except RunError as error:
             self._summary.unchecked_reason = str(error)
@@ -289,6 +292,17 @@ class PrecisionLegalizer:
             self._log.cpu_reasons |= {op.location.attr: reason for op, reason in reasons.items()}
             delegate = self._hardware if needs_fallback_forms else None
             self._log.record(pin_to_cpu(self._function, OpSet(reasons), delegate))
+
+
+def _sample_finite_peaks(
+    entry: EntryPoint | None, source: SampleSource, values: list[ir.Value]
+) -> dict[ir.Value, float]:
+    """An infinity is the same in fp16, but it must not hide the finite elements that overflow."""
+    if entry and values:
+        with suppress(RunError):
+            intervals = sample_ranges(entry, values, source, finite_only=True).intervals
+            return {value: interval.peak for value, interval in intervals.items()}
+    return {}
 
 
 def _get_limit(value: ir.Value) -> float:
