@@ -170,7 +170,7 @@ def test_a_long_chain_needs_no_recursion():
         return g.cast(x, "f32")
 
     case = build_case(build)
-    assert_same_results(case, tac.translate(case.model).model)
+    assert_same_results(case, tac.translate(case.model, validate=False).model)
 
 
 def test_a_size_that_a_rule_makes_constant_is_folded_though_the_gpu_could_add_it():

@@ -13,14 +13,15 @@ from tac.runtime.cpu import RunError
 MAX_TENSOR_BYTES = 1 << 31
 MAX_MULTIPLY_ADDS = 1e13
 _MIN_XNNPACK_MULTIPLY_ADDS, _MIN_XNNPACK_INTENSITY = 1e9, 4
-_MOVED_BYTE_COST, _INTERFACE_BYTE_COST = 4, 100
-"""In multiply-adds. Inputs and outputs are also generated, sent between processes and compared."""
+_MOVED_BYTE_COST, _INTERFACE_BYTE_COST, _OP_COST = 4, 100, 100_000
+"""In multiply-adds. Inputs and outputs are also generated, sent and compared, and each op is instrumented."""
 
 
 class Workload(NamedTuple):
     multiply_adds: int
     moved_bytes: int
     interface_bytes: int
+    op_count: int
 
     @property
     def prefers_xnnpack(self) -> bool:
@@ -30,7 +31,8 @@ class Workload(NamedTuple):
     @property
     def cost(self) -> int:
         """The time of one call, in multiply-adds."""
-        return self.multiply_adds + _MOVED_BYTE_COST * self.moved_bytes + _INTERFACE_BYTE_COST * self.interface_bytes
+        overhead = _INTERFACE_BYTE_COST * self.interface_bytes + _OP_COST * self.op_count
+        return self.multiply_adds + _MOVED_BYTE_COST * self.moved_bytes + overhead
 
 
 def require_runnable_workload(function: ir.Operation) -> Workload:
@@ -42,7 +44,7 @@ def require_runnable_workload(function: ir.Operation) -> Workload:
     signature = ir.FunctionType(ir.TypeAttr(function.attributes["function_type"]).value)
     interface_bytes = sum(count_bytes(from_mlir(item)) for item in (*signature.inputs, *signature.results))
     multiply_adds, moved_bytes = map(sum, zip((0, 0), *map(get_workload, ops), strict=True))
-    total = Workload(multiply_adds, moved_bytes, interface_bytes)
+    total = Workload(multiply_adds, moved_bytes, interface_bytes, len(ops))
     if total.multiply_adds > MAX_MULTIPLY_ADDS:
         raise RunError(
             f"one call takes {total.multiply_adds:.3g} multiply-adds; "

@@ -137,16 +137,15 @@ class PrecisionLegalizer:
         guessed = {item.value: item.limit for item in out_of_range if item.value not in certain_peaks}
         exemption = self._find_exemption(guessed, sampled_ranges) if guessed else None
         can_pin = not needs_fallback_forms or bool(self._hardware.fallback_rules)
-        for item in out_of_range:
-            action = exemption if exemption and item.value in guessed else "kept on the CPU" if can_pin else "not fixed"
-            self._add_finding(item.value, item.peak, item.limit, action)
-        out_of_range = [item for item in out_of_range if not (exemption and item.value in guessed)]
         reasons = OpMap[str]((op, _INACCURATE) for op in self._find_inaccurate_ops())
         for value, forms, peak, limit in out_of_range:
-            for op in filter(is_compute_op, (op for form in forms for op in get_adjacent_ops(form))):
-                subject = "an operand or result"
-                message = _UNBOUNDED_MESSAGE if value in unbounded else _OVERFLOW_MESSAGE
-                reasons[op] = Unsupported(message, "fp16_range", subject=subject, peak=peak, limit=limit)
+            if exemption and value in guessed:
+                self._add_finding(value, peak, limit, exemption)
+                continue
+            self._add_finding(value, peak, limit, "kept on the CPU" if can_pin else "not fixed")
+            message = _UNBOUNDED_MESSAGE if value in unbounded else _OVERFLOW_MESSAGE
+            reason = Unsupported(message, "fp16_range", subject="an operand or result", peak=peak, limit=limit)
+            reasons.update((op, reason) for form in forms for op in get_adjacent_ops(form) if is_compute_op(op))
         self._pin_to_cpu(reasons, needs_fallback_forms)
 
     def _center_normalizations(self, chains: Sequence[FusedNormalization], mean_ratios: Sequence[float]) -> None:

@@ -71,7 +71,9 @@ class RepairSearch:
                     yield from self._repair_divergence(search, divergence)
             elif fault.sample_index >= 0:
                 yield from self._exclude_rules(self._locate_unsound_rewrite(), None)
-        if fault.check is Check.DELEGATION or (fault.repairs is Repairs.DELEGATION and not is_tie):
+        # A gradual error just above the tolerance is within the simulation's accuracy, and gets only a warning.
+        is_marginal = fault.check is Check.FP16 and fault.error <= self.validator.thresholds.fallback
+        if fault.check is Check.DELEGATION or (fault.repairs is Repairs.DELEGATION and not is_tie and not is_marginal):
             yield from [_NO_OPTIMIZATION] * self._suspects_rewrites
             if fault.is_regression and fault.check is not Check.DELEGATION:
                 yield _NO_REWRITES

@@ -8,7 +8,6 @@ from typing import Generic, Protocol, TypeVar
 
 from tac.legalization.rollbacks import RESCALING, Rollbacks
 from tac.report.validation import OutputError, SampleError, Validation, format_error
-from tac.runtime.samples import Role
 from tac.support.errors import TacError
 from tac.support.progress import report_progress
 from tac.validation.faults import Check, Fault, Repairs, compute_severity, get_worst_error
@@ -20,7 +19,7 @@ MAX_RETRIES = 6
 """The last resorts come on top."""
 _INPUT_HINT = "; if real inputs differ, pass --inputs or --input-range"
 _MIN_IMPROVEMENT = 0.5
-"""A rollback is kept if it leaves at most this fraction of the error."""
+"""A rollback is kept if it leaves less than this fraction of the error, or brings it within the tolerance."""
 
 
 class Attempt(Protocol):
@@ -60,6 +59,7 @@ class _RetryLoop(Generic[_Attempt]):
         self._validator, self._translate = validator, translate
         self._best = self._measure(first, output, Rollbacks())
         self._tried = {self._best.rollbacks}
+        self._hint = "" if validator.source.arrays else _INPUT_HINT
         self._undone: list[str] = []
         self._causes: dict[tuple[Check, int], str | None] = {}
         """For each fault that no repair improves, by check and sample index."""
@@ -92,30 +92,25 @@ class _RetryLoop(Generic[_Attempt]):
         if not self._is_improvement(version, fault, RESCALING in repair.rollbacks.excluded_rules):
             attempt.discard()
             return False
-        is_guess = repair.rollbacks.pinned_locations and self._get_role(fault) is not Role.KNOWN
-        self._undone.append(f"{repair.description}: {self._describe_fault(fault)}{_INPUT_HINT * bool(is_guess)}")
+        hint = self._hint if repair.rollbacks.pinned_locations else ""
+        self._undone.append(f"{repair.description}: {self._describe_fault(fault)}{hint}")
         self._best.attempt.discard()
         self._best = version
         return True
 
     def _is_improvement(self, version: _Version[_Attempt], fault: Fault, may_fail_guesses: bool) -> bool:
         old, new, thresholds = self._best.measurement, version.measurement, self._validator.thresholds
-        if any(item[:2] == fault[:2] and item.error > _MIN_IMPROVEMENT * min(fault.error, 1e9) for item in new.faults):
-            return False
+        remaining = [item.error for item in new.faults if item[:2] == fault[:2]]
         if fault.check is Check.FP16 and (errors := new.fp16_errors.get(fault.sample_index)):
-            remaining = errors[fault.output][0]
-            if (
-                remaining > _MIN_IMPROVEMENT * min(fault.error, 1e9)
-                and not remaining < thresholds.tolerance < fault.error
-            ):
-                return False
+            remaining.append(errors[fault.output][0])
+        error = max(remaining, default=0.0)
+        is_reduced = error < _MIN_IMPROVEMENT * fault.error or error < thresholds.tolerance < fault.error
+        if not is_reduced or len(new.unchecked) > len(old.unchecked):
+            return False
         known = {item[:2] for item in old.faults}
         if not may_fail_guesses and any(item.is_tolerable and item[:2] not in known for item in new.faults):
             return False
         return compute_severity(new.faults, thresholds) < compute_severity(old.faults, thresholds)
-
-    def _get_role(self, fault: Fault) -> Role:
-        return self._validator.reference.samples[fault.sample_index].role
 
     def _describe_fault(self, fault: Fault) -> str:
         measurement = self._best.measurement
@@ -138,7 +133,7 @@ class _RetryLoop(Generic[_Attempt]):
             text += f" (the original: {format_error(original[0])})"
         if cause := self._causes.get(fault[:2]):
             text += f"; {cause}"
-        return text + _INPUT_HINT * (self._get_role(fault) is not Role.KNOWN)
+        return text + self._hint
 
     def _summarize(self) -> Validation:
         validator, measurement = self._validator, self._best.measurement

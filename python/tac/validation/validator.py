@@ -92,7 +92,7 @@ class Validator:
         is_approximate: bool,
     ) -> None:
         """`model` is the original. `create_original` gives it with its predicted placement, for a file at a path."""
-        self._source, self._create_original = source, create_original
+        self.source, self._create_original = source, create_original
         self._original_errors: dict[int, Errors] = {}
         self._delegated_errors: dict[int, Errors] = {}
         self._noise_errors: dict[int, Errors] = {}
@@ -141,7 +141,7 @@ class Validator:
         return self._runner.write_model(export_model(model).root, None)
 
     def _start_reference(self, signatures: Mapping[str, Signature] | None) -> None:
-        arguments = self._runner, self._original_path, self._source, self._costs, signatures
+        arguments = self._runner, self._original_path, self.source, self._costs, signatures
         self._reference = self._executor.submit(record_reference, *arguments)
 
     @property
