@@ -14,7 +14,7 @@ from helpers import DATA, EXAMPLE, build_case, build_legalizable_graph
 
 FILES = {
     "empty": (b"", "empty"),
-    "truncated": (EXAMPLE.read_bytes()[:5000], "truncated or damaged"),
+    "truncated": (EXAMPLE.read_bytes()[:5000], "truncated or malformed"),
     "random": (bytes(range(256)) * 4, "not a .tflite model"),
     "invalid MLIR": (b"func.func @main( {", "error: expected"),
     "Git LFS pointer": (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),

@@ -150,7 +150,7 @@ def test_mask_that_is_an_input_is_guarded(run_on_gpu):
     assert_only_translation_is_right(build_case(build), run_on_gpu, enforce_f32=False)
 
 
-def test_verify_blames_the_softmax_of_a_masked_row(gpu):
+def test_verify_locates_the_softmax_of_a_masked_row(gpu):
     if not gpu_has_fp16():
         pytest.skip("the Vulkan driver has no fp16")
     case = build_attention(select_mask, -1e9, [PARTLY_VISIBLE, FULLY_MASKED])

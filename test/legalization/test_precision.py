@@ -217,7 +217,7 @@ def test_only_the_translation_is_right_in_fp16(build, run_on_gpu):
     assert compute_error(expected, run_on_gpu(tac.translate(case.model).model, calls)) < 0.03
 
 
-def test_report_blames_the_original_and_names_the_tensor():
+def test_report_marks_the_original_and_names_the_tensor():
     report = tac.explain(build_case(build_residual_stream).model)
     assert any(blocker.is_hazard and "fp16" in blocker.reason for blocker in report.original.blockers)
     finding = report.ranges.findings[0]

@@ -33,7 +33,7 @@ def neg_to_sin(op, build):
 
 
 @tac.rule("*")
-def always_failing(op, build):
+def fail_to_match(op, build):
     build.op("tanh", [op.operands[0]], type_of(op.result))
     tac.require(False, "this rule never matches")
 
@@ -64,10 +64,10 @@ def get_op_names(function):
     [
         ([neg_to_sin, neg_to_cos], "sin"),
         ([neg_to_cos, neg_to_sin], "cos"),
-        ([always_failing, neg_to_cos, neg_to_sin], "cos"),
-        ([always_failing, neg_to_sin, neg_to_cos], "sin"),
-        ([always_failing, never_matching_text, neg_to_sin], "sin"),
-        ([always_failing, never_matching_text], "neg"),
+        ([fail_to_match, neg_to_cos, neg_to_sin], "cos"),
+        ([fail_to_match, neg_to_sin, neg_to_cos], "sin"),
+        ([fail_to_match, never_matching_text, neg_to_sin], "sin"),
+        ([fail_to_match, never_matching_text], "neg"),
     ],
 )
 def test_the_first_matching_rule_applies(parse_chain, rules, expected):
@@ -116,7 +116,7 @@ def test_a_rule_is_called_only_where_its_producers_match(parse_chain):
         tac.require(False, "this rule only records")
 
     function = parse_chain("neg", "abs", "neg", "sqrt", "neg", "exp", "floor", "log", "neg", "abs", "sin")
-    apply_rules(function, RuleSet(patterns=[always_failing, record_producer]))
+    apply_rules(function, RuleSet(patterns=[fail_to_match, record_producer]))
     assert producers == ["tfl.abs", "tfl.exp", "tfl.log"]
 
 
@@ -131,7 +131,7 @@ def test_a_rule_is_called_only_where_its_nested_producers_match(parse_chain):
 
     # No op is a `sin` until the first rule has created one.
     names = "neg abs floor  log exp abs floor  cos exp abs floor  cos abs floor  sqrt floor".split()
-    apply_rules(parse_chain(*names), RuleSet(patterns=[neg_to_sin, always_failing, record_chain]))
+    apply_rules(parse_chain(*names), RuleSet(patterns=[neg_to_sin, fail_to_match, record_chain]))
     assert sorted(chains) == [("tfl.abs", "tfl.exp"), ("tfl.abs", "tfl.sin"), ("tfl.sqrt", "tfl.floor")]
 
 

@@ -130,7 +130,7 @@ def _inspect_model(file: InputFile, inspect: Callable[[Record], Iterable[_Value]
     try:
         return list(inspect(read_container(file).root))
     except (MalformedFileError, IndexError) as error:
-        raise TacError(f"{file.name}: the model is truncated or damaged: {error}") from None
+        raise TacError(f"{file.name}: the model is truncated or malformed: {error}") from None
 
 
 def _list_input_names(root: Record) -> Iterator[str]:

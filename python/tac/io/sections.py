@@ -11,7 +11,7 @@ from tac.support.files import InputFile, Span
 
 class MalformedBundleError(TacError):
     def __init__(self, file: InputFile, cause: str) -> None:
-        super().__init__(f"{file.name}: the bundle is truncated or damaged: {cause}")
+        super().__init__(f"{file.name}: the bundle is truncated or malformed: {cause}")
 
 
 @dataclass(frozen=True, eq=False)

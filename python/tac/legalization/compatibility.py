@@ -35,7 +35,7 @@ class _LegalityCostModel:
     def __init__(self, hardware: TargetHardware) -> None:
         self._hardware = hardware
 
-    def find_objection(self, trial: Trial) -> str | None:
+    def find_rejection_reason(self, trial: Trial) -> str | None:
         return next(filter(None, map(self._hardware.refusal, trial.added)), None)
 
 

@@ -71,18 +71,18 @@ def _find_best_candidate(
             unchanged = Candidate(function, RewriteTrace.from_function(function))
             score = objective.compute_score(unchanged, original_delegation)
             best = _ScoredCandidate(unchanged, original_delegation, score)
-        futile_origins = rewritten_origins & candidate.find_fallback_origins(OpSet(delegation.fallback_ops))
+        fallback_origins = rewritten_origins & candidate.find_fallback_origins(OpSet(delegation.fallback_ops))
         # A tie goes to the candidate with fewer rewrites, except that a device's `patterns` always apply.
         wins_tie = best.candidate.function != function or (
-            legalizer.hardware.patterns and rewritten_origins and not futile_origins
+            legalizer.hardware.patterns and rewritten_origins and not fallback_origins
         )
         if current.score < best.score or (wins_tie and current.score.is_no_worse_than(best.score)):
             best, current = current, best
         if current.candidate.function != function:
             current.candidate.discard()
-        if not futile_origins:
+        if not fallback_origins:
             break
-        frozen |= futile_origins
+        frozen |= fallback_origins
     assert best is not None
     best.candidate.trace.reported_failures = reported_failures
     return best

@@ -35,7 +35,7 @@ class WindowCostModel:
         # A plug-in may have state, or convert records to plain handles, whose reads are not logged.
         self.decisions = DecisionCache() if type(hardware).__module__.startswith("tac.") else None
 
-    def find_objection(self, trial: Trial) -> str | None:
+    def find_rejection_reason(self, trial: Trial) -> str | None:
         hardware, added, removed = self._hardware, trial.added, trial.removed
         if reason := next(filter(None, map(hardware.refusal, added)), None):
             return f"{hardware.name} does not support the replacement: {reason}"
@@ -64,17 +64,17 @@ class WindowCostModel:
     ) -> str | None:
         """A replacement must be no less portable, and either faster, or more portable with no more dispatches."""
         gain, is_free = before.microseconds - after.microseconds, after.dispatch_count <= before.dispatch_count
-        objection = None if gain > MIN_GAIN_MICROSECONDS else f"the predicted latency rises by {-gain:.3g} us"
-        if objection and not is_free:
-            return objection
+        rejection_reason = None if gain > MIN_GAIN_MICROSECONDS else f"the predicted latency rises by {-gain:.3g} us"
+        if rejection_reason and not is_free:
+            return rejection_reason
         issue_count = _count_issues(self._hardware.find_portability_issue, [*trial.added, *users])
-        if not issue_count and not objection:
+        if not issue_count and not rejection_reason:
             return None
         trial.show_original()
         original_issue_count = _count_issues(self._hardware.find_portability_issue, [*trial.removed, *users])
         if issue_count > original_issue_count:
             return "the replacement is less portable"
-        return None if issue_count < original_issue_count else objection
+        return None if issue_count < original_issue_count else rejection_reason
 
     def _count_normalizations(self, window: Sequence[ir.Operation]) -> int:
         if not self._hardware.limits.fuses_normalization or all(op.name != "tfl.rsqrt" for op in window):

@@ -480,16 +480,16 @@ class _WorklistDriver:
             try:
                 if frozen := next(filter(self._is_frozen_op, trial.removed), None):
                     return f"the replacement absorbs {frozen.name}, which may not be rewritten"
-                return cost_model.find_objection(trial)
+                return cost_model.find_rejection_reason(trial)
             finally:
                 trial.undo()
 
         if decisions := cost_model.decisions:
             ops, boundary = (self._op, *build.created), (placeholder, *replacements, *replacements.values())
-            objection = decisions.decide(run_trial, ops, boundary, self._has_frozen_origin)
+            rejection_reason = decisions.decide(run_trial, ops, boundary, self._has_frozen_origin)
         else:
-            objection = run_trial()
-        require(objection is None, objection or "")
+            rejection_reason = run_trial()
+        require(rejection_reason is None, rejection_reason or "")
 
     def _is_readable(self, value: ir.Value, created: OpSet) -> bool:
         """Whether `value` is constant or already on the device. Another tensor may be out of the device's range."""

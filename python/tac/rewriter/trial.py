@@ -75,5 +75,5 @@ class CostModel(Protocol):
     decisions: DecisionCache | None
     """If set, the results of trials are reused. They must depend only on the IR, as read through records."""
 
-    def find_objection(self, trial: Trial) -> str | None:
+    def find_rejection_reason(self, trial: Trial) -> str | None:
         """Why the replacement is no improvement, or None if it is one."""

@@ -105,7 +105,7 @@ def _match_layer(op: ir.Operation | None) -> _Layer | None:
     return _Layer(op, weight_array, bias_array.ravel())
 
 
-def _require_worth_copying(layer: _Layer, activation: ir.Value) -> None:
+def _require_weight_count_limit(layer: _Layer, activation: ir.Value) -> None:
     limit = max(_SMALL_WEIGHT_COUNT, _MAX_WEIGHTS_PER_ACTIVATION * (type_of(activation).elements or 0))
     require(layer.weights.size <= limit, f"the layer has {layer.weights.size} weights; at most {limit} are rewritten")
 
@@ -165,7 +165,7 @@ def fold_into_previous_layer(op: ir.Operation, build: Rewriter) -> Replacement:
     if layer is None or get_activation(layer.op) != "NONE" or len(get_users(source)) != 1:
         raise MatchFailure("the operand is not the only use of an f32 layer without an activation")
     if (affine.scale != 1).any():
-        _require_worth_copying(layer, source)
+        _require_weight_count_limit(layer, source)
     _require_no_loss(build, _find_result_scaling_loss(layer.op, op, affine.scale))
     scale = affine.scale if layer.is_depthwise else affine.scale.reshape(-1, *[1] * (layer.weights.ndim - 1))
     weights, bias = _scale_weights(layer.weights, scale), layer.bias * affine.scale + affine.offset
@@ -301,7 +301,7 @@ def fold_into_next_layer(op: ir.Operation, build: Rewriter) -> Replacement:
     layers = [layer for layer in map(_match_layer, users) if layer]
     require(len(layers) == len(users), "a user of operand 0 is not an f32 layer with constant weights")
     for layer in layers:
-        _require_worth_copying(layer, value)
+        _require_weight_count_limit(layer, value)
         _require_whole_input_channels(layer, bool(affine.offset.any()))
         # Nothing bounds the variation of the source, so an offset that centers it is taken to leave a size of 1.
         offset_loss = _find_offset_loss(layer.weights, affine.offset, layer.is_depthwise)

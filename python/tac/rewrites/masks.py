@@ -140,7 +140,7 @@ def produces_infinite_mask(op: ir.Operation) -> bool:
     return not (any(map(_is_guard, users)) and all(_is_guard(user) or _is_floor_source(user) for user in users))
 
 
-def _is_huge_factor(value: ir.Value) -> bool:
+def _overflows_fp16(value: ir.Value) -> bool:
     """Whether an f32 constant is filled with one number that is finite, but infinite in fp16."""
     array = get_real_constant(value)
     first = float(array.flat[0]) if array is not None and array.size else 0.0
@@ -150,7 +150,7 @@ def _is_huge_factor(value: ir.Value) -> bool:
 def scales_beyond_fp16(op: ir.Operation) -> bool:
     """Whether a `mul` is like `(1 - mask) * -1e9`, and no select guards it."""
     return (
-        sum(map(_is_huge_factor, op.operands)) == 1
+        sum(map(_overflows_fp16, op.operands)) == 1
         and _is_static_f32(op.result)
         and not all(get_op_name(user) in _SELECTS for user in get_users(op.result))
     )
@@ -160,7 +160,7 @@ def scales_beyond_fp16(op: ir.Operation) -> bool:
 def keep_zeros_of_mask(op: ir.Operation, build: Rewriter) -> Replacement:
     """`x * c`, where `c` is infinite in fp16, becomes `select(x == 0, 0, x * c)`."""
     require(scales_beyond_fp16(op), "no operand is an unguarded factor beyond fp16's range")
-    result, (value,) = type_of(op.result), [value for value in op.operands if not _is_huge_factor(value)]
+    result, (value,) = type_of(op.result), [value for value in op.operands if not _overflows_fp16(value)]
     is_zero = build.binary("equal", build.broadcast(value, result.shape or ()), 0)
     return build.select(is_zero, build.full((), 0, result), build.like(op, list(op.operands), result))
 

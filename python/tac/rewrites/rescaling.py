@@ -175,14 +175,14 @@ class Rescaler:
             self.exponents[power.result] = -self.exponents[operands[0]]
             return
         need = max((self._required.get(value, 0) for value in results), default=0)
-        has_huge_factor = (
+        has_overflowing_factor = (
             _is_product(op)
             and results[0] not in self._masks
             and any(
                 type_of(value).elements == 1 and (_get_foldable_peak(value) or 0) > FP16_MAX for value in operands[:2]
             )
         )
-        if not need and not has_huge_factor and not any(value in self.exponents for value in operands):
+        if not need and not has_overflowing_factor and not any(value in self.exponents for value in operands):
             return
         exponent = 0
         if not self._accepts_scaled(op):

@@ -194,7 +194,7 @@ def _is_twin(op: ir.Operation, other: ir.Operation, twins: dict[ir.Value, ir.Val
     )
 
 
-def _match_twins(first: ir.Value, second: ir.Value, axis: int) -> dict[ir.Value, ir.Value]:
+def _match_isomorphic_ops(first: ir.Value, second: ir.Value, axis: int) -> dict[ir.Value, ir.Value]:
     """The values computed from `first`, in execution order, each with its counterpart computed from `second`."""
     twins, values = {first: second}, [first]
     for value in values:
@@ -216,7 +216,7 @@ def rotate_before_split(op: ir.Operation, build: Rewriter) -> Replacement:
         raise MatchFailure(f"the op is not a static f32 split into at most {_MAX_HEAD_GROUPS} results")
     axis = next(axis for axis, indices in enumerate(ranges[1]) if indices.start)
     results, sizes = list(op.results), [len(item[axis]) for item in ranges]
-    pairs = ((index, _match_twins(*pair, axis)) for index, pair in enumerate(pairwise(results)))
+    pairs = ((index, _match_isomorphic_ops(*pair, axis)) for index, pair in enumerate(pairwise(results)))
     index, twins = max(pairs, key=lambda item: len(item[1]))
     (first, *values), region = twins, {*twins, *twins.values()}
     is_closed = all(

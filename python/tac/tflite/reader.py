@@ -29,7 +29,7 @@ def read_model(file: InputFile, context: ir.Context) -> Model:
         return _read_container_model(read_container(file), context)
     except (MalformedFileError, ir.MLIRError) as error:
         cause = "an option or a type is invalid" if isinstance(error, ir.MLIRError) else error
-        raise TacError(f"{file.name}: the model is truncated or damaged: {cause}") from None
+        raise TacError(f"{file.name}: the model is truncated or malformed: {cause}") from None
     except TacError as error:
         raise TacError(f"{file.name}: {error}") from None
 

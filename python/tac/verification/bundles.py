@@ -76,5 +76,5 @@ def _create_resized_model(file: InputFile, magic_numbers: Sequence[MagicNumber])
         container = read_container(file)
         root = replace_magic_numbers(container.root, magic_numbers)
     except (MalformedFileError, LookupError, TypeError, ValueError) as error:
-        raise TacError(f"{file.name}: the model is truncated or damaged: {error}") from None
+        raise TacError(f"{file.name}: the model is truncated or malformed: {error}") from None
     return create_temporary_input(lambda out: write_container(out, root, None, container), file.name, file.siblings)
