@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from tac.bindings import ir
 from tac.ir.constants import get_constant_array, get_constant_ints
-from tac.ir.matchers import match_producer
+from tac.ir.matchers import RESHAPES, match_producer
 from tac.ir.ops import get_attribute, get_op_name, get_producer
 from tac.ir.types import shape_of, type_of
 
@@ -23,8 +23,7 @@ _BOUNDED_BELOW = frozenset(
     for name in "abs cos elu exp gelu hard_swish l2_normalization logistic relu relu6 relu_0_to_1 relu_n1_to_1 "
     "sign sin softmax sqrt square squared_difference tanh".split()
 )
-_RESHAPES = frozenset({"tfl.reshape", "tfl.squeeze", "tfl.expand_dims"})
-_SELECTING = _RESHAPES | {
+_SELECTING = set(RESHAPES) | {
     f"tfl.{name}" for name in ("gather", "reduce_max", "reduce_min", "slice", "strided_slice", "tile", "transpose")
 }
 """Every element of the result is an element of operand 0."""

@@ -14,10 +14,9 @@ from tac.bindings import ir
 from tac.ir.data_movement import has_fused_activation
 from tac.ir.gpu_layout import get_gpu_shape
 from tac.ir.identity import OpMap, OpSet
-from tac.ir.matchers import RESHAPES
+from tac.ir.matchers import RESHAPES, is_constant_operand
 from tac.ir.ops import get_op_name, get_producer, get_users, has_one_use
 from tac.ir.types import shape_of, type_of
-from tac.rewrites.views import is_constant_operand
 from tac.target.legality import Hazard
 
 _LAYERS = tuple(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tac.bindings import ir
 from tac.ir.builder import get_dequantized_constant
-from tac.ir.constants import dequantize_array, get_constant_array, get_constant_ints
+from tac.ir.constants import dequantize_array, get_constant_array, get_constant_ints, is_dense_constant
 from tac.ir.ops import get_attribute, get_op_name, get_producer
 from tac.ir.types import type_of
 from tac.support.arrays import Array
@@ -21,6 +21,11 @@ def get_real_constant(value: ir.Value) -> Array | None:
     stored = get_dequantized_constant(value)
     array = get_constant_array(value if stored is None else stored)
     return array if stored is None or array is None else dequantize_array(array, type_of(stored))
+
+
+def is_constant_operand(value: ir.Value) -> bool:
+    """Whether `value` is a dense constant or a dequantized one, whose reshapes and transposes the builder folds."""
+    return is_dense_constant(value) or get_dequantized_constant(value) is not None
 
 
 def get_activation(op: ir.Operation) -> str:

@@ -1,1 +1,1 @@
-"""Rewrite rules, in families, and the PDL driver that applies them."""
+"""Rewrite rules, and the helpers that several of them share. `library.py` and `optimizations.py` list the rules."""

@@ -14,13 +14,12 @@ from tac.bindings import ir
 from tac.ir.builder import COMPARISONS
 from tac.ir.constants import get_constant_array
 from tac.ir.data_movement import DATA_MOVEMENT_OPS
-from tac.ir.matchers import RESHAPES, get_activation, get_real_constant
+from tac.ir.matchers import RESHAPES, get_activation, get_real_constant, is_constant_operand
 from tac.ir.ops import get_attribute, get_op_name, get_producer, get_users, has_one_use
 from tac.ir.types import shape_of, type_of
 from tac.rewriter.limits import Precision
 from tac.rewriter.rule import MatchFailure, Replacement, Rewriter, require, require_static, rule
 from tac.rewrites.arithmetic import apply_activation
-from tac.rewrites.matmul import is_constant_weights
 from tac.rewrites.scaling import FP16_MIN_NORMAL, multiply
 from tac.support.arrays import FP16_MAX, Array
 
@@ -249,7 +248,7 @@ def _require_no_loss(build: Rewriter, fp16_loss: str | None, loss: str | None = 
 
 
 def _match_folding_layer(op: ir.Operation | None) -> ir.Operation | None:
-    is_layer = op is not None and get_op_name(op) in _FOLDING_LAYERS and is_constant_weights(op.operands[1])
+    is_layer = op is not None and get_op_name(op) in _FOLDING_LAYERS and is_constant_operand(op.operands[1])
     return op if is_layer else None
 
 

@@ -8,12 +8,11 @@ from functools import reduce
 from tac.bindings import ir
 from tac.ir.builder import COMPARISONS
 from tac.ir.constants import get_constant_array, is_dense_constant
-from tac.ir.matchers import RESHAPES
+from tac.ir.matchers import RESHAPES, is_constant_operand
 from tac.ir.ops import get_attribute, get_op_name, get_producer, has_one_use
 from tac.ir.types import type_of
 from tac.rewriter.rule import MatchFailure, Replacement, Rewriter, load_builtin_pdl_rule, require, require_static, rule
 from tac.rewrites.broadcasting import BINARY
-from tac.rewrites.views import is_constant_operand
 
 _SUMS_AND_VIEWS = ("tfl.add", "tfl.add_n", *RESHAPES, "tfl.slice", "tfl.strided_slice")
 

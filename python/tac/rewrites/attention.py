@@ -11,12 +11,12 @@ import numpy as np
 from tac.bindings import ir
 from tac.ir.builder import VIEW_RANK, broadcast_shapes
 from tac.ir.constants import get_constant_array
-from tac.ir.matchers import RESHAPES
+from tac.ir.matchers import RESHAPES, is_constant_operand
 from tac.ir.ops import get_attribute, get_op_name, get_producer, get_users
 from tac.ir.types import shape_of, type_of
 from tac.rewriter.rule import MatchFailure, Replacement, Rewriter, require, rule
 from tac.rewrites.selections import Selection, apply_replacements, extend_selection, match_scaling
-from tac.rewrites.views import Shape, View, build_view, is_constant_operand, match_step
+from tac.rewrites.views import Shape, View, build_view, match_step
 
 _ELEMENTWISE_OPS = frozenset(
     f"tfl.{name}"

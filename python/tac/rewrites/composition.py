@@ -11,6 +11,7 @@ import numpy as np
 
 from tac.bindings import cache_ir, ir
 from tac.ir.builder import VIEW_RANK, replace_dimension
+from tac.ir.matchers import is_constant_operand
 from tac.ir.ops import get_op_name, get_producer
 from tac.ir.types import TensorType, shape_of, type_of
 from tac.rewriter.rule import MatchFailure, Replacement, Rewriter, require, require_static, rule
@@ -36,7 +37,6 @@ from tac.rewrites.views import (
     compute_step_view,
     estimate_cost,
     estimate_view_cost,
-    is_constant_operand,
     match_chain,
     match_step,
 )

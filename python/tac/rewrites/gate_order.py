@@ -10,13 +10,12 @@ from tac.ir.builder import get_dequantized_constant, get_op_attributes
 from tac.ir.constants import get_constant_array
 from tac.ir.data_movement import get_data_operands
 from tac.ir.identity import OpSet
-from tac.ir.matchers import RESHAPES
+from tac.ir.matchers import RESHAPES, is_constant_operand
 from tac.ir.ops import get_attribute, get_op_name, get_producer, get_users
 from tac.ir.types import Quantization, result_types, shape_of, type_of
 from tac.rewriter.rule import MatchFailure, Replacement, Rewriter, require, rule
 from tac.rewrites.selections import SPLITS, apply_replacements, get_constant_key, match_result_ranges
 from tac.rewrites.traversal import rebuild_backward_slice
-from tac.rewrites.views import is_constant_operand
 
 _GATE_COUNT = 4
 _ELEMENTWISE_OPS = ("tfl.add", "tfl.logistic", "tfl.mul", "tfl.tanh")

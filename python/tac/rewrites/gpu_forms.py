@@ -10,7 +10,7 @@ from tac.bindings import ir
 from tac.ir.builder import COMPARISONS, get_dequantized_constant, get_op_attributes
 from tac.ir.constants import get_constant_array, is_dense_constant
 from tac.ir.gpu_layout import GPU_RANK, get_gpu_shape, is_aligned_constant, is_aligned_operand
-from tac.ir.matchers import get_reduced_axes
+from tac.ir.matchers import get_reduced_axes, is_constant_operand
 from tac.ir.ops import get_attribute, get_op_name, get_users, has_side_effects
 from tac.ir.types import result_types, shape_of, type_of
 from tac.rewriter.rule import (
@@ -26,7 +26,6 @@ from tac.rewriter.rule import (
 from tac.rewrites.broadcasting import BINARY, UNARY, build_on_merged_axes
 from tac.rewrites.gathering import gather_nd_to_gather
 from tac.rewrites.indices import build_index_table
-from tac.rewrites.matmul import is_constant_weights
 from tac.rewrites.operands import require_inferable_shape
 from tac.tflite.versions import VERSION_ATTRIBUTE, get_op_version
 
@@ -38,7 +37,7 @@ def _needs_unit_batch(op: ir.Operation) -> bool:
     rank = type_of(op.result).rank
     for value in op.operands:
         shape = shape_of(value)
-        if is_constant_weights(value):
+        if is_constant_operand(value):
             if not is_aligned_constant(shape, rank) or (len(shape) == GPU_RANK and shape[0] != 1):
                 return True
         elif not shape or not is_aligned_operand(shape, rank):
@@ -50,12 +49,12 @@ def _needs_unit_batch(op: ir.Operation) -> bool:
 def elementwise_in_one_batch(op: ir.Operation, build: Rewriter) -> Replacement:
     """An elementwise op on scalars, or with a constant that varies along the batch, gets rank 4 and a batch of 1."""
     require(_needs_unit_batch(op), "no operand is a non-constant scalar, or is broadcast along another GPU axis")
-    require(not all(map(is_constant_weights, op.operands)), "all operands are constants")
+    require(not all(map(is_constant_operand, op.operands)), "all operands are constants")
     if 0 < type_of(op.result).rank < GPU_RANK:
         shape = require_inferable_shape(op.result, "the result")
         require(all(type_of(value).shape is not None for value in op.operands), "an operand is unranked")
         operands = [
-            value if is_constant_weights(value) and not shape_of(value) else build.with_rank(value, GPU_RANK)
+            value if is_constant_operand(value) and not shape_of(value) else build.with_rank(value, GPU_RANK)
             for value in op.operands
         ]
         result = type_of(op.result).with_shape((1,) * (GPU_RANK - len(shape)) + shape)
@@ -68,12 +67,12 @@ def add_without_broadcast_of_first(op: ir.Operation, build: Rewriter) -> Replace
     """An `add` whose first input is broadcast swaps its operands, or else becomes the `sub` of a negation."""
     left, right = op.operands
     result = type_of(op.result)
-    runtime_shapes = [type_of(value).shape for value in op.operands if not is_constant_weights(value)]
+    runtime_shapes = [type_of(value).shape for value in op.operands if not is_constant_operand(value)]
     require(set(runtime_shapes) - {result.shape}, "no non-constant operand is broadcast")
     if result.shape in runtime_shapes:
         return build.like(op, [right, left], result)
     require(result.element == "f32", f"the result is {result.element}, not f32")
-    left, right = (right, left) if is_constant_weights(left) else (left, right)
+    left, right = (right, left) if is_constant_operand(left) else (left, right)
     array = get_constant_array(right)
     negated = build.unary("neg", right) if array is None else build.constant(np.asarray(-array))
     return build.op("sub", [left, negated], result, **get_op_attributes(op))
@@ -85,7 +84,7 @@ def tile_outer_product(op: ir.Operation, build: Rewriter) -> Replacement:
     operands, shape = list(op.operands), require_static_shape(op.result)
     require_static(*operands)
     require(shape not in map(shape_of, operands), "an operand has the result's shape")
-    index = int(is_constant_weights(operands[0]))
+    index = int(is_constant_operand(operands[0]))
     operands[index] = build.broadcast(operands[index], shape)
     return build.like(op, operands, type_of(op.result))
 
@@ -93,7 +92,7 @@ def tile_outer_product(op: ir.Operation, build: Rewriter) -> Replacement:
 @rule("concatenation")
 def concat_constants_at_rank_4(op: ir.Operation, build: Rewriter) -> Replacement:
     """A `concatenation` with a constant operand runs at rank 4, between reshapes that keep the GPU's layout."""
-    require(any(map(is_constant_weights, op.operands)), "no operand is a constant")
+    require(any(map(is_constant_operand, op.operands)), "no operand is a constant")
     shape = require_inferable_shape(op.result, "the result")
     require(0 < len(shape) < GPU_RANK, f"the result has rank {len(shape)}; expected 1 to 3")
     operands = [
@@ -112,7 +111,7 @@ def select_at_rank_4(op: ir.Operation, build: Rewriter) -> Replacement:
     require(len(shape) < GPU_RANK, f"the result has rank {len(shape)}; expected less than 4")
 
     def build_view(value: ir.Value) -> ir.Value:
-        if is_constant_weights(value) and type_of(value).elements == 1 and value != op.operands[0]:
+        if is_constant_operand(value) and type_of(value).elements == 1 and value != op.operands[0]:
             return build.reshape(value, ())
         return build.reshape(value, get_gpu_shape((1,) * (len(shape) - type_of(value).rank) + shape_of(value)))
 
@@ -137,7 +136,7 @@ def compute_constant_condition(op: ir.Operation, build: Rewriter) -> Replacement
         raise MatchFailure("operand 0 (the condition) is not constant")
     require(type_of(op.result).rank == GPU_RANK, f"the result has rank {type_of(op.result).rank}, not 4")
     require(get_op_name(op) == "tfl.select_v2" or array.ndim != 1, "the condition indexes the first axis")
-    source = next((value for value in branches if not is_constant_weights(value)), None)
+    source = next((value for value in branches if not is_constant_operand(value)), None)
     if source is None:
         raise MatchFailure("both branches are constants")
     array = array.reshape((1,) * (GPU_RANK - array.ndim) + array.shape)
@@ -156,7 +155,7 @@ def compute_constant_condition(op: ir.Operation, build: Rewriter) -> Replacement
 def compute_constant_matrices(op: ir.Operation, build: Rewriter) -> Replacement:
     """A constant operand `c` of an f32 `batch_matmul` becomes `c - 0`, where the 0 is computed from the other one."""
     operands = list(op.operands)
-    is_constant = list(map(is_constant_weights, operands))
+    is_constant = list(map(is_constant_operand, operands))
     require(sum(is_constant) == 1, f"{sum(is_constant)} operands are constants; expected 1")
     index = is_constant.index(True)
     constant, shape = operands[index], shape_of(operands[index])
@@ -300,7 +299,7 @@ def isolate_from_classic_partition(op: ir.Operation, build: Rewriter) -> Replace
     require(op.results and not has_side_effects(op), "the op has no results, or has side effects")
 
     def build_barrier(value: ir.Value) -> ir.Value:
-        is_data = type_of(value).element in ("f32", "qi8", "qui8") and not is_constant_weights(value)
+        is_data = type_of(value).element in ("f32", "qi8", "qui8") and not is_constant_operand(value)
         return _build_classic_barrier(build, value) if is_data else value
 
     operands = {value: build_barrier(value) for value in dict.fromkeys(op.operands)}

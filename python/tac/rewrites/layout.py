@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tac.bindings import ir
 from tac.ir.constants import get_constant_ints, is_dense_constant
-from tac.ir.matchers import SUMS, get_reduced_axes
+from tac.ir.matchers import RESHAPES, SUMS, get_reduced_axes
 from tac.ir.ops import get_attribute, get_op_name, get_producer
 from tac.ir.types import shape_of, type_of
 from tac.rewriter.rule import (
@@ -19,7 +19,6 @@ from tac.rewriter.rule import (
 from tac.rewrites.operands import require_inferable_shape, require_rank_above_limit
 from tac.rewrites.views import VIEW_OPS, CopyCosts, build_view, estimate_cost, match_chain, plan_view, split_transpose
 
-RESHAPES = ("tfl.reshape", "tfl.squeeze", "tfl.expand_dims")
 _MERGEABLE_REDUCTIONS = (*SUMS, "tfl.reduce_max", "tfl.reduce_min")
 
 

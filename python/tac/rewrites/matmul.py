@@ -6,7 +6,7 @@ import math
 
 from tac.bindings import ir
 from tac.ir.builder import VIEW_RANK, broadcast_shapes, get_dequantized_constant
-from tac.ir.constants import is_dense_constant
+from tac.ir.matchers import is_constant_operand
 from tac.ir.ops import get_attribute, get_op_name, get_producer, is_constant
 from tac.ir.types import DYNAMIC, TensorType, operand_types, shape_of, type_of
 from tac.rewriter.rule import Replacement, Rewriter, require, require_static, require_static_shape, rule
@@ -26,10 +26,6 @@ def require_weight_matrix(op: ir.Operation) -> tuple[int, int]:
 def build_zero_bias(build: Rewriter, channel_count: int, like: TensorType) -> ir.Value:
     build.spend(like.with_shape([channel_count]).size_bytes)
     return build.full([channel_count], 0, like)
-
-
-def is_constant_weights(value: ir.Value) -> bool:
-    return is_dense_constant(value) or get_dequantized_constant(value) is not None
 
 
 @rule("fully_connected")
@@ -75,7 +71,7 @@ def fully_connected_to_matmul(op: ir.Operation, build: Rewriter) -> Replacement:
     value, weights, bias = op.operands
     for index, tensor in enumerate(operand_types(op)):
         require(tensor.element in ("f32", "none"), f"operand {index} has type {tensor.element}; expected f32")
-    require(not is_constant_weights(weights), "operand 1 (the weights) is constant")
+    require(not is_constant_operand(weights), "operand 1 (the weights) is constant")
     _, depth = require_weight_matrix(op)
     product = build.matmul(build.reshape(value, (DYNAMIC, depth)), build.transpose(weights, (1, 0)))
     if type_of(bias).dtype != "none":
@@ -95,8 +91,8 @@ def _transpose_matrices(build: Rewriter, value: ir.Value) -> ir.Value:
 def swap_constant_left_side(op: ir.Operation, build: Rewriter) -> Replacement:
     """`batch_matmul` with a constant left operand becomes the transpose of `B' A'`."""
     left, right = op.operands
-    require(is_constant_weights(left), "operand 0 is not constant")
-    require(not is_constant_weights(right), "operand 1 is constant")
+    require(is_constant_operand(left), "operand 0 is not constant")
+    require(not is_constant_operand(right), "operand 1 is constant")
     elements = type_of(left).element, type_of(right).element
     require(elements[0] == elements[1], f"operands 0 and 1 differ in type: {elements[0]} and {elements[1]}")
     require_static(left, right)
@@ -159,7 +155,7 @@ def transpose_adjoint_operands(op: ir.Operation, build: Rewriter) -> Replacement
 def squeeze_constant_matrix(op: ir.Operation, build: Rewriter) -> Replacement:
     """A constant operand 1 of `batch_matmul` that holds a single matrix gets rank 2."""
     left, right = op.operands
-    require(is_constant_weights(right), "operand 1 is not constant")
+    require(is_constant_operand(right), "operand 1 is not constant")
     shape, result = shape_of(right), type_of(op.result)
     require(len(shape) > 2 and math.prod(shape[:-2]) == 1, f"operand 1 has shape {list(shape)}; expected leading 1s")
     if type_of(left).rank < result.rank:
@@ -171,7 +167,7 @@ def squeeze_constant_matrix(op: ir.Operation, build: Rewriter) -> Replacement:
 @rule("batch_matmul")
 def matmul_with_unit_batch(op: ir.Operation, build: Rewriter) -> Replacement:
     """A `batch_matmul` of two non-constant tensors below rank 4 gets rank 4, by leading 1s."""
-    require(not any(map(is_constant_weights, op.operands)), "an operand is constant")
+    require(not any(map(is_constant_operand, op.operands)), "an operand is constant")
     shape = require_inferable_shape(op.result, "the result")
     require(len(shape) < VIEW_RANK, f"the result has rank {len(shape)}; expected less than {VIEW_RANK}")
     for index, value in enumerate(op.operands):
@@ -184,7 +180,7 @@ def matmul_with_unit_batch(op: ir.Operation, build: Rewriter) -> Replacement:
 def flatten_bias(op: ir.Operation, build: Rewriter) -> Replacement:
     """A constant bias with leading dimensions of 1 becomes a vector."""
     *operands, bias = op.operands
-    require(len(operands) == 2 and is_constant_weights(bias), "operand 2 (the bias) is not constant")
+    require(len(operands) == 2 and is_constant_operand(bias), "operand 2 (the bias) is not constant")
     require(type_of(bias).rank != 1, "operand 2 (the bias) has rank 1")
     return build.like(op, [*operands, build.reshape(bias, [DYNAMIC])], type_of(op.result))
 

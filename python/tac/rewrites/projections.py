@@ -12,7 +12,7 @@ import numpy as np
 from tac.bindings import cache_ir, ir
 from tac.ir.builder import VIEW_RANK, get_dequantized_constant, replace_dimension
 from tac.ir.constants import get_constant_array, get_constant_data
-from tac.ir.matchers import RESHAPES, get_activation, get_real_constant
+from tac.ir.matchers import RESHAPES, get_activation, get_real_constant, is_constant_operand
 from tac.ir.ops import get_attribute, get_op_name, get_users
 from tac.ir.types import Quantization, shape_of, type_of
 from tac.rewriter.rule import Replacement, Rewriter, require, require_static, rule
@@ -20,16 +20,7 @@ from tac.rewrites.convolution import UNIT_CONVOLUTION
 from tac.rewrites.copies import SLICES
 from tac.rewrites.matmul import build_zero_bias, require_weight_matrix
 from tac.rewrites.selections import SPLITS, Selection, apply_replacements, build_split, find_final_selections
-from tac.rewrites.views import (
-    VIEW_OPS,
-    Factor,
-    Shape,
-    View,
-    build_view,
-    get_axis_factors,
-    is_constant_operand,
-    match_chain,
-)
+from tac.rewrites.views import VIEW_OPS, Factor, Shape, View, build_view, get_axis_factors, match_chain
 from tac.support.files import Data
 
 _MAX_STACKED_BYTES = 4 << 20

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tac.analysis.normalization import match_fused_normalization
 from tac.bindings import cache_ir, get_address, ir
 from tac.ir.dialects import CONSTANTS
+from tac.ir.matchers import is_constant_operand
 from tac.ir.ops import get_op_name, get_producer
 from tac.ir.types import shape_of, type_of
 from tac.rewriter.limits import TargetLimits
@@ -35,7 +36,6 @@ from tac.rewrites.views import (
     build_view,
     estimate_cost,
     extend_chain,
-    is_constant_operand,
     match_chain,
     plan_view,
     start_chain,

@@ -13,7 +13,15 @@ import numpy as np
 from tac.bindings import ir
 from tac.ir.builder import get_op_attributes
 from tac.ir.data_movement import get_data_operands
-from tac.ir.matchers import RESHAPES, get_activation, get_real_constant, get_scalar, match_producer, skip_reshapes
+from tac.ir.matchers import (
+    RESHAPES,
+    get_activation,
+    get_real_constant,
+    get_scalar,
+    is_constant_operand,
+    match_producer,
+    skip_reshapes,
+)
 from tac.ir.ops import get_attribute, get_op_name, get_producer, get_users, is_used
 from tac.ir.types import shape_of, type_of
 from tac.rewriter.limits import Precision
@@ -27,7 +35,6 @@ from tac.rewrites.selections import (
     get_constant_key,
     match_result_ranges,
 )
-from tac.rewrites.views import is_constant_operand
 
 _SLICING_OPS = (*SLICES, *SPLITS, "tfl.gather")
 _GATE_ACTIVATIONS = ("tfl.logistic", "tfl.tanh")

@@ -9,9 +9,9 @@ from itertools import permutations
 from typing import NamedTuple
 
 from tac.bindings import cache_ir, ir
-from tac.ir.builder import VIEW_RANK, get_dequantized_constant
-from tac.ir.constants import get_constant_ints, is_dense_constant
-from tac.ir.matchers import RESHAPES
+from tac.ir.builder import VIEW_RANK
+from tac.ir.constants import get_constant_ints
+from tac.ir.matchers import RESHAPES, is_constant_operand
 from tac.ir.ops import get_attribute, get_op_name, get_producer
 from tac.ir.types import TensorType, shape_of, type_of
 from tac.rewriter.limits import TargetLimits
@@ -157,11 +157,6 @@ def split_factor(factor: Factor, extents: Sequence[Factor]) -> list[tuple[int, F
 def _sort_by_stride(view: View) -> list[int]:
     """The indices of the view's factors, in the source's order."""
     return sorted(range(len(view.factors)), key=lambda index: -view.factors[index].stride)
-
-
-def is_constant_operand(value: ir.Value) -> bool:
-    """Whether the builder folds reshapes and transposes of `value`."""
-    return is_dense_constant(value) or get_dequantized_constant(value) is not None
 
 
 def match_step(op: ir.Operation) -> Step | None:
