@@ -6,7 +6,9 @@ Each tensor is reduced to its extremes inside the model, so the run needs no mor
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
@@ -44,6 +46,24 @@ class SampledRanges:
     """By description, the samples of which the real inputs resemble at least one. Empty if all tensors fit."""
 
 
+_started_process: ContextVar[RuntimeProcess | None] = ContextVar("sampling_process", default=None)
+
+
+@contextmanager
+def start_sampling_process() -> Iterator[RuntimeProcess]:
+    """The worker for all sampling in the block. It starts at once, and is ready by the time that it is needed."""
+    if process := _started_process.get():
+        yield process
+        return
+    with RuntimeProcess() as process:
+        process.start_worker()
+        token = _started_process.set(process)
+        try:
+            yield process
+        finally:
+            _started_process.reset(token)
+
+
 def sample_ranges(
     entry: EntryPoint,
     values: Sequence[ir.Value],
@@ -53,12 +73,14 @@ def sample_ranges(
 ) -> SampledRanges:
     """The extremes of f32 `values`, or of their finite elements and 0. Raises `RunError`."""
     prefers_xnnpack = require_runnable_workload(entry.function).prefers_xnnpack
-    with RuntimeProcess() as process:
+    with start_sampling_process() as process:
         for use_xnnpack, zeroes_integers in [(True, False)] * prefers_xnnpack + [(False, False), (False, True)]:
             try:
                 return _Sampler(process, entry, use_xnnpack, finite_only).run(values, source, fits, zeroes_integers)
             except RunError as error:
                 failure = error
+            finally:
+                process.unload()
     raise failure
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 
 from tac.analysis.input_traits import create_sample_source
+from tac.analysis.range_sampling import start_sampling_process
 from tac.bindings import create_context, ir, passmanager
 from tac.driver.attempt import Attempt, create_original_executable
 from tac.driver.compilation import Compilation, DeviceInstances
@@ -28,6 +29,7 @@ from tac.report.builder import LayoutBuilder
 from tac.report.document import Report
 from tac.rewriter.budget import SizeBudget
 from tac.rewriter.constraints import use_rewrite_constraints
+from tac.rewriter.limits import Precision
 from tac.support.errors import TacError
 from tac.support.progress import report_progress
 from tac.target.destination import Destination
@@ -73,9 +75,12 @@ class TacModule:
 
     def transform(self) -> tuple[Model, Report]:
         """Start a compilation: import the model, run the passes, and validate the result."""
-        if self.options.validate and self.exporter.destination is not Destination.MLIR:
-            return self._transform_and_validate()
-        return self._run_compilation(Rollbacks())
+        is_runnable = self.exporter.destination is not Destination.MLIR
+        has_fp16 = any(device.limits.precision is Precision.FP16 for device in self.hardware.values())
+        with start_sampling_process() if is_runnable and has_fp16 else nullcontext():
+            if self.options.validate and is_runnable:
+                return self._transform_and_validate()
+            return self._run_compilation(Rollbacks())
 
     def _run_compilation(
         self, rollbacks: Rollbacks, on_import: Callable[[Model], None] = lambda _: None

@@ -75,12 +75,17 @@ class RuntimeProcess:
         delegate to XNNPACK, which is faster but does not clamp infinities. A `thread_count` of None uses all cores.
         """
         thread_count = thread_count or os.cpu_count() or 1
-        self._start_worker()
+        self.start_worker()
         return DelegationCounts(
             *self._send_request(
                 "load", slot, model, device, enforce_f32, preserve_tensors, thread_count, gpu_options, use_xnnpack
             )
         )
+
+    def unload(self, slot: int = 0) -> None:
+        """Release the memory of the model in `slot`, if there is one."""
+        if self._worker:
+            self._send_request("unload", slot)
 
     def run(self, inputs: Mapping[str, Array], key: str = NO_SIGNATURE, slot: int = 0) -> dict[str, Array]:
         return dict(self._send_request("run", slot, key, dict(inputs)))
@@ -94,16 +99,16 @@ class RuntimeProcess:
         return list(self._send_request("get_tensors", slot, subgraph, indices))
 
     def time_operators(self, path: str, seconds: float) -> dict[tuple[int, int], float]:
-        self._start_worker()
+        self.start_worker()
         return dict(self._send_request("time_operators", path, seconds))
 
     def count_gpu_nodes(self, path: str) -> DelegationCounts | None:
         """The GPU accelerator's partition of a model, which needs no driver. None if LiteRT has no such accelerator."""
-        self._start_worker()
+        self.start_worker()
         counts = self._send_request("count_gpu_nodes", path)
         return counts and DelegationCounts(*counts)
 
-    def _start_worker(self) -> None:
+    def start_worker(self) -> None:
         if self._worker is None:
             self._worker = subprocess.Popen(
                 [sys.executable, "-P", "-m", "tac.runtime.worker"],

@@ -43,6 +43,9 @@ class Worker:
         self._environment = model.environment
         return tuple(model.get_delegation_counts())
 
+    def unload(self, slot: int) -> None:
+        self._models.pop(slot, None)
+
     def run(self, slot: int, key: str, inputs: dict[str, Array]) -> dict[str, Array]:
         return dict(self._models[slot].run(inputs, key))
 
