@@ -79,7 +79,7 @@ def test_an_input_of_cpu_ops_does_not_pass_through_the_gpu():
     case = build_case(build)
     result = translate(case.model)
     assert get_op_names(result.model, with_guards=True)[-1] == "add_n"
-    assert "3 nodes of shape guards" in result.report.summary()
+    assert "1 node of shape guards" in result.report.summary()
     assert run_resized(result.model, case.inputs, "in0", (2, 4)) is None
 
 

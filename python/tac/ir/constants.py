@@ -25,7 +25,8 @@ NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
 _DTYPE_NAMES = {dtype: name for name, dtype in NUMPY_DTYPES.items()}
 STRING = "!tf_type.string"
 
-_INLINE_LIMIT_BYTES = 1024
+INLINE_LIMIT_BYTES = 1024
+"""Attributes up to this size compare by content, and larger ones by identity."""
 _CACHE_LIMIT_BYTES = 1 << 14
 
 
@@ -53,7 +54,7 @@ def _get_buffer(data: Data) -> memoryview | bytes:
 def create_data_attribute(data: Data, tensor: TensorType, context: ir.Context) -> ir.Attribute:
     """An attribute holding `data`, which is laid out as in a .tflite file."""
     plain = tensor.with_dtype(tensor.dtype) if tensor.quantization else tensor
-    if len(data) <= _INLINE_LIMIT_BYTES and tensor.dtype in NUMPY_DTYPES and len(data) == tensor.size_bytes:
+    if len(data) <= INLINE_LIMIT_BYTES and tensor.dtype in NUMPY_DTYPES and len(data) == tensor.size_bytes:
         return _create_inline_attribute(bytes(data), plain, context)
     stored = to_mlir(plain, context)
     blob = np.frombuffer(_get_buffer(data), np.uint8).view(_Blob)

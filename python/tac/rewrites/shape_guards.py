@@ -9,6 +9,7 @@ import numpy as np
 from tac.analysis.manager import get_analysis_manager
 from tac.bindings import ir
 from tac.ir.builder import Builder
+from tac.ir.constants import INLINE_LIMIT_BYTES
 from tac.ir.functions import get_entry_block
 from tac.ir.locations import get_location_name
 from tac.ir.ops import get_block_ops, is_compute_op, is_used
@@ -17,7 +18,6 @@ from tac.ir.types import DYNAMIC, TensorType, shape_of, type_of
 _NAME_PREFIX = "shape_guard/"
 _NAME_PATTERN = re.compile(_NAME_PREFIX + r"[0-9]+(?:[/_][0-9]+)*")
 _MAX_SLICE_RANK = 5
-_MAX_SUM_GUARD_BYTES = 4096
 _SPLIT_DTYPES = ("f32", "i8", "ui8", "i16", "i32", "i64")
 """Those that the CPU kernel of every release has."""
 
@@ -77,9 +77,12 @@ def build_slice_guard(builder: Builder, value: ir.Value) -> ir.Value | None:
 
 
 def build_sum_guard(builder: Builder, value: ir.Value) -> ir.Value | None:
-    """For a small input, an unused `add_n` with zeros, whose kernel requires equal shapes."""
+    """For a small input, an unused `add_n` with zeros, whose kernel requires equal shapes.
+
+    The zeros must compare equal to those of an earlier translation, which therefore stays unchanged.
+    """
     tensor = type_of(value)
-    if not tensor.is_static or tensor.element not in ("f32", "i32") or tensor.size_bytes > _MAX_SUM_GUARD_BYTES:
+    if not tensor.is_static or tensor.element not in ("f32", "i32") or tensor.size_bytes > INLINE_LIMIT_BYTES:
         return None
     builder.op("add_n", [value, builder.full(shape_of(value), 0, tensor)], tensor)
     return value
