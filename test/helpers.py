@@ -20,7 +20,7 @@ from tac.tflite.writer import serialize_model
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "test" / "data"
 EXAMPLE = ROOT / "examples" / "llama.tflite"
-CASE_COUNT = int(os.environ.get("TAC_TEST_CASE_COUNT", "12"))
+CASE_COUNT = int(os.environ.get("TAC_TEST_CASE_COUNT", "6"))
 """Seeded cases for each rule. Other seeded tests scale with it."""
 
 

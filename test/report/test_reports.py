@@ -94,12 +94,12 @@ def browser():
         yield playwright.chromium.launch(executable_path=executable)
 
 
-def open_page(browser, model):
+def open_page(browser, model, **options):
     page, events = browser.new_page(viewport={"width": 1400, "height": 800}), []
     page.on("pageerror", events.append)
     page.on("request", events.append)
     page.on("console", events.append)
-    page.set_content(tac.explain(model).to_html())
+    page.set_content(tac.explain(model, **options).to_html())
     return page, events
 
 
@@ -110,7 +110,7 @@ def test_a_cause_links_to_its_node_among_2000_ops(browser):
             x = g.binary("add", g.unary("tanh", x), g.unary("abs", x))
         return g.unary("log_softmax", x)
 
-    page, events = open_page(browser, build_case(build_graph).model)
+    page, events = open_page(browser, build_case(build_graph).model, precision="f32", validate=False)
     assert page.locator("#before g").count() == 2101
     page.click(".blocker a")
     assert 0 < page.locator("#before .selected").bounding_box()["y"] < 800
