@@ -191,3 +191,15 @@ def test_ties_move_nothing_to_the_cpu():
     assert "nearly equal values" in result.report.validation.warnings[0]
     assert "arg_max" in get_op_names(result.model)
     assert (run_on_cpu(result.model, case.inputs)["out0"] == run_on_cpu(case.model, case.inputs)["out0"]).all()
+
+
+def test_an_infinity_that_the_cpu_clamps_is_no_reason_for_a_rollback():
+    """At zero the logarithm is -inf, for which the CPU's layer returns the largest f32."""
+
+    def build(g):
+        x = g.reshape(g.unary("log", g.reshape(g.input(f32(8, 16), 0.5, 2), (1, 128))), (8, 16))
+        return g.linear(x, g.constant(np.full((16, 16), -0.25, np.float32)), g.none())
+
+    report = tac.translate(build_case(build).model).report
+    assert report.translated.is_whole
+    assert not report.validation.rollbacks
