@@ -9,7 +9,7 @@ from helpers import assert_same_results, build_case, f32, get_op_names
 from precision_cases import add_weights, square
 from tac.hardware.gpu import Gpu
 from tac.ir.matchers import get_scalar
-from tac.ir.types import TensorType, type_of
+from tac.ir.types import DYNAMIC, TensorType, type_of
 from tac.ir.variables import Variable
 from tac.rewriter.rule import require
 from tac.validation import retry
@@ -203,3 +203,17 @@ def test_an_infinity_that_the_cpu_clamps_is_no_reason_for_a_rollback():
     report = tac.translate(build_case(build).model).report
     assert report.translated.is_whole
     assert not report.validation.rollbacks
+
+
+def test_an_original_that_fails_on_the_gpu_does_not_count_as_exact():
+    def build(g):
+        x = g.input(f32(8, 16))
+        shape = g.binary("add", g.op("shape", [x], TensorType((2,), "i32")), g.ints([8, -8]))
+        x = g.op("reshape", [x, shape], f32(DYNAMIC, DYNAMIC))
+        return g.binary("sub", g.binary("add", g.unary("tanh", x), 40.0), 40.0)
+
+    report = tac.translate(build_case(build).model, optimize=False).report
+    assert any(blocker.is_hazard for blocker in report.original.blockers)
+    assert report.translated.is_whole
+    sample = report.validation.samples[0]
+    assert sample.original_error == pytest.approx(sample.error) and sample.error > 0.005

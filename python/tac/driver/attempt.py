@@ -20,6 +20,7 @@ from tac.rewriter.limits import TargetLimits
 from tac.rewrites.library import CANONICALIZING, OVERFLOW_SAFE_STAGES
 from tac.target.destination import Destination
 from tac.target.interface import TargetHardware
+from tac.target.legality import Hazard
 from tac.tflite.explicit_state import read_explicit_state
 from tac.tflite.model import Model
 from tac.validation.executable import Executable, create_executable
@@ -48,7 +49,8 @@ class Attempt:
         # The table of a subclass, of a pinned release or of LiteRT-LM describes another accelerator.
         is_installed_gpu = len(accelerators) == 1 and type(gpu := accelerators[0]) is Gpu and gpu.table is Gpu.table
         asks_gpu = is_installed_gpu and self.destination is Destination.RUNTIME
-        return Output(executable, states, asks_gpu, self.report.translated.is_whole)
+        layout = self.report.translated
+        return Output(executable, states, asks_gpu, layout.is_whole, any(item.is_hazard for item in layout.blockers))
 
     def _get_accelerators(self) -> list[TargetHardware]:
         return [self.compilation.devices[name] for name in get_accelerators(self.report.devices)]
@@ -73,12 +75,16 @@ class Attempt:
 
 
 def create_original_executable(model: Model, hardware: TargetHardware, output_path: Path) -> Executable:
-    """`model` as the runtime would run it, with `hardware` as its delegate."""
+    """`model` as the runtime would run it, with `hardware` as its delegate.
+
+    A graph on which the delegate fails counts as fully delegated: it sets no standard of f32 accuracy.
+    """
     delegated = set[str]()
     for function in get_all_defined_functions(model.module.operation):
         if not NATIVE_DECOMPOSITION.get(function):
             delegation = predict_delegation(function, hardware, lambda _: False)
-            delegated.update(get_location_key(delegation.ops[node].location) for node in delegation.delegated)
+            nodes = range(len(delegation.ops)) if isinstance(delegation.graph_reason, Hazard) else delegation.delegated
+            delegated.update(get_location_key(delegation.ops[node].location) for node in nodes)
     exact = TargetLimits()
     return create_executable(
         model, lambda op: hardware.limits if get_location_key(op.location) in delegated else exact, output_path

@@ -19,11 +19,12 @@ _MAX_PROBED_ELEMENTS, _MIN_PROBE_SIZE = 1 << 23, 1 << 12
 _ROUNDING_ERROR = 2.0**-11
 _MAX_ERROR = 100.0
 """A non-finite tensor counts as this, so that the first one has the largest amplification."""
-_MAX_TIE_ERROR = 0.02
+_MAX_TIE_ERROR, _TIE_NOISE_RATIO = 0.02, 5
+"""The operands of a tie are off by less than this error, or this multiple of the quantization noise."""
 _CANCELLING_OPS = ("add", "squared_difference", "sub")
 _DISCONTINUOUS_OPS = frozenset(
     "arg_max arg_min cast ceil equal floor floor_div greater greater_equal less less_equal non_max_suppression_v4 "
-    "non_max_suppression_v5 not_equal quantize round sign topk_v2".split()
+    "non_max_suppression_v5 not_equal quantize round sign topk_v2 TFLite_Detection_PostProcess".split()
 )
 
 Tensors: TypeAlias = Mapping[int, Array]
@@ -81,7 +82,10 @@ class Graph:
                 self._users.setdefault(tensor, []).append(index)
 
     def get_name(self, operator: int) -> str:
-        return get_operator_name(self.root, self.operators[operator])
+        """For a custom op, its custom code."""
+        record = self.operators[operator]
+        custom_code = self.root["operator_codes"][record["opcode_index"]]["custom_code"]
+        return custom_code.decode(errors="replace") if custom_code else get_operator_name(self.root, record)
 
     def get_locations(self, operators: Iterable[int]) -> frozenset[str]:
         return frozenset(self.locations[operator] for operator in operators)
@@ -110,7 +114,9 @@ class Graph:
             amplification = get_error(tensor) / max(get_error(operand), noise, _ROUNDING_ERROR)
             if best is None or amplification > best.amplification:
                 name, error = self.get_name(operator), get_error(tensor)
-                is_tie = name in _DISCONTINUOUS_OPS and get_error(operand) < _MAX_TIE_ERROR
+                is_tie = name in _DISCONTINUOUS_OPS and get_error(operand) < max(
+                    _MAX_TIE_ERROR, _TIE_NOISE_RATIO * noise
+                )
                 is_cancellation = (
                     name in _CANCELLING_OPS
                     and error < _MAX_ERROR

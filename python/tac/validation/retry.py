@@ -100,6 +100,8 @@ class _RetryLoop(Generic[_Attempt]):
 
     def _is_improvement(self, version: _Version[_Attempt], fault: Fault, may_fail_guesses: bool) -> bool:
         old, new, thresholds = self._best.measurement, version.measurement, self._validator.thresholds
+        if fault.check is Check.FP16 and version.output.has_hazards and not self._best.output.has_hazards:
+            return False
         remaining = [item.error for item in new.faults if item[:2] == fault[:2]]
         if fault.check is Check.FP16 and (errors := new.fp16_errors.get(fault.sample_index)):
             remaining.append(errors[fault.output][0])

@@ -63,6 +63,8 @@ class Output:
     """Whether the installed GPU accelerator is the one that will get the output."""
     is_fully_delegated: bool
     """As predicted."""
+    has_hazards: bool
+    """Whether it meets a known defect of the device, which the simulation does not show."""
 
 
 @dataclass
